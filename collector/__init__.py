@@ -1,0 +1,1 @@
+"""The `otel-bridge` program. It imports `otel_bridge`, never the reverse."""

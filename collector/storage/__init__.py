@@ -1,0 +1,1 @@
+"""Waiting spans, the ledger and the outbox, in SQLite."""

@@ -1,0 +1,1 @@
+"""Turns OpenTelemetry spans into execution graphs."""

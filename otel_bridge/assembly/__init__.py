@@ -1,0 +1,1 @@
+"""Decides when spans are placed and where. No I/O; time is an argument."""

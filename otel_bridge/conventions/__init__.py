@@ -1,0 +1,1 @@
+"""What attributes mean: slots, failure and retry evidence."""

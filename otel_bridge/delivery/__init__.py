@@ -1,0 +1,1 @@
+"""Gets records from an outbox to `POST /v1/records`."""

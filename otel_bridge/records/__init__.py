@@ -1,0 +1,1 @@
+"""The wire format: record kinds, paths, values and canonical JSON."""

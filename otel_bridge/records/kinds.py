@@ -1,0 +1,77 @@
+"""The five kinds of record. Fields are written in the order in which they are declared."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+
+FORMAT_VERSION = 2
+STEP_CAP = 10_000
+MAX_TAGS = 64
+MAX_TAG_CHARACTERS = 256
+
+
+class Handle(msgspec.Struct, gc=False):
+    state: str
+    content_id: str
+    encoding: str
+    size_bytes: int
+
+
+class Record(msgspec.Struct, tag_field="kind", omit_defaults=True, gc=False):
+    trace_id: str
+
+
+class TraceOpen(Record, tag="trace-open"):
+    format_version: int
+    started_at: str
+    tags: dict[str, str]
+
+
+class StepOpen(Record, tag="step-open"):
+    path: str
+    attempt: int
+    name: str
+    started_us: int
+    declared_retryable: bool
+    parent_name: str | None = None
+
+
+class Step(Record, tag="step"):
+    path: str
+    attempt: int
+    name: str
+    started_us: int
+    duration_us: int
+    status: str
+    declared_retryable: bool
+    continues_retry: bool
+    slots: dict[str, Handle]
+    parent_name: str | None = None
+    error_class: str | None = None
+
+
+class Value(Record, tag="value"):
+    content_id: str
+    encoding: str
+    value: str
+
+
+class TraceClose(Record, tag="trace-close"):
+    records_lost: int
+    truncated: bool
+
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_encoder = msgspec.json.Encoder()
+
+
+def trace_open(graph_id: str, zero_ms: int, tags: Mapping[str, str]) -> TraceOpen:
+    started_at = (_EPOCH + timedelta(milliseconds=zero_ms)).isoformat(timespec="milliseconds")
+    kept = {key: value[:MAX_TAG_CHARACTERS] for key, value in sorted(tags.items())[:MAX_TAGS]}
+    return TraceOpen(graph_id, FORMAT_VERSION, started_at.replace("+00:00", "Z"), kept)
+
+
+def as_lines(records: Sequence[Record]) -> bytes:
+    """One JSON record a line. A newline never occurs inside one."""
+    return _encoder.encode_lines(records)

@@ -1,0 +1,8 @@
+"""A path is hex: its parent's bytes and one ordinal of two bytes, big-endian, from 0."""
+
+ORDINAL_DIGITS = 4
+ROOT = "0000"
+
+
+def child(parent: str, ordinal: int) -> str:
+    return f"{parent}{ordinal:04x}"
