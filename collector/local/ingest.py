@@ -1,0 +1,108 @@
+"""Writes one request's valid records, reading only the rows that they name."""
+
+import sqlite3
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import msgspec
+
+from collector.local.merging import Conflict, GraphUpdate
+from collector.local.refusals import Rejection
+from collector.local.schema import GRAPH_COLUMNS, ROW_BYTES, Attempt, Graph
+from collector.local.validation import Record, Step, StepOpen, Value
+
+_MOST_ROWS_A_STATEMENT = 512
+_decode_attempt = msgspec.json.Decoder(Attempt).decode
+_encode = msgspec.json.Encoder().encode
+
+
+def write(sql: sqlite3.Connection, records: Sequence[tuple[int, Record]], now: float) -> list[Rejection]:
+    """Runs inside a transaction. Returns a rejection for each record that contradicts an earlier one."""
+    sql.execute("UPDATE last_revision SET revision = revision + 1")
+    revision, last_id = sql.execute(
+        "SELECT revision, (SELECT coalesce(max(id), 0) FROM graphs) FROM last_revision"
+    ).fetchone()
+    updates = _resume_stored_graphs(sql, [record for _, record in records], revision)
+    conflicts = []
+    for index, record in records:
+        update = updates.get(record.trace_id)
+        if update is None:
+            last_id += 1
+            graph = Graph(last_id, record.trace_id, now, round(now * 1000), revision)
+            update = updates[record.trace_id] = GraphUpdate(graph, revision)
+        update.graph.received_at = now
+        try:
+            update.apply(record)
+        except Conflict as conflict:
+            conflicts.append(Rejection(index, "conflicting_record", str(conflict)))
+    _save(sql, list(updates.values()), revision)
+    return conflicts
+
+
+def _resume_stored_graphs(
+    sql: sqlite3.Connection, records: Sequence[Record], revision: int
+) -> dict[str, GraphUpdate]:
+    trace_ids = list({(record.trace_id,) for record in records})
+    rows = _over_rows(sql, f"SELECT {GRAPH_COLUMNS} FROM graphs WHERE trace_id IN ({{}})", trace_ids)
+    by_id = {graph.id: GraphUpdate(graph, revision) for graph in (Graph(*row) for row in rows)}
+    updates = {update.graph.trace_id: update for update in by_id.values()}
+
+    attempts, contents = set(), set()
+    for record in records:
+        if update := updates.get(record.trace_id):
+            if isinstance(record, Step | StepOpen):
+                attempts.add((update.graph.id, record.path, record.attempt))
+            elif isinstance(record, Value):
+                contents.add((update.graph.id, record.content_id))
+
+    # CROSS JOIN fixes the order: from each named key into the index, never a scan of the table.
+    held_attempts = """SELECT graph, document FROM ({}) CROSS JOIN attempts
+        ON graph = column1 AND path = column2 AND attempt = column3"""
+    held_paths = """SELECT column1, column2 FROM ({})
+        WHERE EXISTS (SELECT 1 FROM attempts WHERE graph = column1 AND path = column2)"""
+    held_contents = """SELECT graph, content_id FROM ({}) CROSS JOIN contents
+        ON graph = column1 AND content_id = column2"""
+    for graph_id, document in _over_rows(sql, held_attempts, list(attempts)):
+        attempt = _decode_attempt(document)
+        by_id[graph_id].attempts[attempt.path, attempt.attempt] = attempt
+    for graph_id, path in _over_rows(sql, held_paths, list({key[:2] for key in attempts})):
+        by_id[graph_id].paths.add(path)
+    for graph_id, content_id in _over_rows(sql, held_contents, list(contents)):
+        by_id[graph_id].content_ids.add(content_id)
+    return updates
+
+
+def _save(sql: sqlite3.Connection, updates: Sequence[GraphUpdate], revision: int) -> None:
+    graphs, attempts, contents = [], [], []
+    for update in updates:
+        graph = update.graph
+        for attempt in update.changed_attempts():
+            document = _encode(attempt)
+            attempts.append((graph.id, attempt.path, attempt.attempt, document.decode()))
+            graph.stored_bytes += ROW_BYTES + len(document)
+        for content_id, retained in update.new_contents.items():
+            contents.append((graph.id, content_id, revision, retained))
+            graph.stored_bytes += ROW_BYTES + len(retained)
+        graphs.append(msgspec.structs.astuple(graph))
+    _over_rows(sql, f"REPLACE INTO graphs ({GRAPH_COLUMNS}) {{}}", graphs)
+    _over_rows(sql, "REPLACE INTO attempts (graph, path, attempt, document) {}", attempts)
+    _over_rows(sql, "INSERT INTO contents (graph, content_id, revision, bytes) {}", contents)
+
+
+def _over_rows(sql: sqlite3.Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> list[Any]:
+    """Runs a statement with the rows as a VALUES clause in place of `{}`.
+
+    `executemany` gives up the interpreter lock for every row, and beside a busy collector thread it
+    takes milliseconds to get it back. Sizes are powers of two, so that few statements are cached.
+    """
+    results: list[Any] = []
+    done = 0
+    while done < len(rows):
+        width = len(rows[0])
+        most = sql.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // width
+        taken = 1 << (min(len(rows) - done, most, _MOST_ROWS_A_STATEMENT).bit_length() - 1)
+        clause = "VALUES " + ",".join([f"({','.join('?' * width)})"] * taken)
+        results += sql.execute(statement.format(clause), list(chain.from_iterable(rows[done : done + taken])))
+        done += taken
+    return results

@@ -1,0 +1,122 @@
+"""The format of `records.db`, and the types that its rows are read into.
+
+- A graph's row is made by its first record of any kind, and holds all that a list shows or filters
+  on. Its counts are kept up record by record, so neither writing nor listing reads a whole graph.
+- A revision numbers a write to the database. Each row has the revision that last changed it, which is
+  how a reader asks for what is new.
+- A value is kept as bytes, once per graph. Its encoding is the handle's: the text `1` and the JSON `1`
+  share a content id.
+"""
+
+import msgspec
+
+from collector.local.validation import Handle, Slot
+
+MIGRATIONS = (
+    """
+    CREATE TABLE last_revision (revision INTEGER NOT NULL);
+    INSERT INTO last_revision VALUES (0);
+
+    CREATE TABLE graphs (
+        id INTEGER PRIMARY KEY,
+        trace_id TEXT NOT NULL UNIQUE,
+        received_at REAL NOT NULL,
+        sort_ms INTEGER NOT NULL,
+        revision INTEGER NOT NULL,
+        format_version INTEGER,
+        started_at TEXT,
+        tags TEXT NOT NULL,
+        service TEXT,
+        otel_trace_id TEXT,
+        root_attempt INTEGER NOT NULL,
+        name TEXT,
+        folded_name TEXT,
+        status TEXT NOT NULL,
+        first_us INTEGER,
+        last_us INTEGER,
+        step_count INTEGER NOT NULL,
+        attempt_count INTEGER NOT NULL,
+        retry_count INTEGER NOT NULL,
+        error_count INTEGER NOT NULL,
+        in_flight_count INTEGER NOT NULL,
+        closed INTEGER NOT NULL,
+        records_lost INTEGER NOT NULL,
+        truncated INTEGER NOT NULL,
+        stored_bytes INTEGER NOT NULL
+    );
+    CREATE INDEX graphs_by_start ON graphs (sort_ms);
+    CREATE INDEX graphs_by_service ON graphs (service, sort_ms);
+    CREATE INDEX graphs_by_otel_trace ON graphs (otel_trace_id, sort_ms);
+    CREATE INDEX graphs_by_arrival ON graphs (received_at, revision);
+
+    CREATE TABLE attempts (
+        graph INTEGER NOT NULL,
+        path TEXT NOT NULL,
+        attempt INTEGER NOT NULL,
+        document TEXT NOT NULL,
+        PRIMARY KEY (graph, path, attempt)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE contents (
+        graph INTEGER NOT NULL,
+        content_id TEXT NOT NULL,
+        revision INTEGER NOT NULL,
+        bytes BLOB NOT NULL,
+        UNIQUE (graph, content_id)
+    )
+    """,
+)
+
+IN_FLIGHT = "in_flight"
+# About what a row costs beyond its document or bytes: keys, index entries and page slack.
+ROW_BYTES = 200
+
+
+class Graph(msgspec.Struct, gc=False):
+    """A row of `graphs`."""
+
+    id: int
+    trace_id: str
+    received_at: float  # Of the latest record, on our clock.
+    sort_ms: int  # The start; until the trace-open comes, the first arrival.
+    revision: int
+    format_version: int | None = None
+    started_at: str | None = None
+    tags: str = "{}"
+    service: str | None = None
+    otel_trace_id: str | None = None
+    root_attempt: int = 0  # The root's highest attempt, which gives the name and the status.
+    name: str | None = None
+    folded_name: str | None = None  # SQLite folds the case of ASCII only.
+    status: str = IN_FLIGHT
+    first_us: int | None = None  # The extent of the completed attempts.
+    last_us: int | None = None
+    step_count: int = 0
+    attempt_count: int = 0
+    retry_count: int = 0
+    error_count: int = 0
+    in_flight_count: int = 0
+    closed: int = 0
+    records_lost: int = 0
+    truncated: int = 0
+    stored_bytes: int = ROW_BYTES  # An estimate, which tells retention how many graphs to remove at once.
+
+
+GRAPH_COLUMNS = ", ".join(Graph.__struct_fields__)
+
+
+class Attempt(msgspec.Struct, omit_defaults=True, gc=False):
+    """The JSON in `attempts.document`: an attempt's open and completion records, merged."""
+
+    path: str
+    attempt: int
+    revision: int
+    name: str
+    started_us: int
+    status: str
+    parent_name: str | None = None
+    duration_us: int | None = None
+    error_class: str | None = None
+    declared_retryable: bool = False
+    continues_retry: bool = False
+    slots: dict[Slot, Handle] = {}

@@ -1,0 +1,82 @@
+"""Starts and stops the local records server."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+
+from collector.local.guards import guards
+from collector.local.routes import Api
+from collector.local.settings import ServerSettings
+from collector.local.store import Store
+from collector.network import Address, WebServer
+from otel_bridge.configuration import read_token
+from otel_bridge.errors import SettingError
+from otel_bridge.notices import logger
+
+_SWEEP_SECONDS = 60.0
+_LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class LocalServer:
+    """Serves from its construction until `stop`."""
+
+    def __init__(
+        self,
+        settings: ServerSettings,
+        data_dir: Path,
+        describe_collector: Callable[[], dict[str, Any]] | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.token = _token(settings)
+        self._store = Store(data_dir, settings, clock)
+        try:
+            # Bodies are decompressed on the store's thread, where their size is bounded.
+            app = web.Application(
+                middlewares=guards(settings.listen, self.token), handler_args={"auto_decompress": False}
+            )
+            app.add_routes(Api(self._store, describe_collector).routes())
+            app.cleanup_ctx.append(self._sweeping)
+            self._web = WebServer(app, settings.listen)
+        except BaseException:
+            self._store.close()
+            raise
+        self._stopped = False
+        host, port = self._web.address
+        self.url = f"http://{Address(_LOOPBACK_OF_WILDCARD.get(host, host), port)}"
+        if self.token is None and not settings.listen.is_loopback:
+            logger.warning(
+                "anyone who can reach %s can read and write graphs: set --server-token", self._web.address
+            )
+
+    def stop(self) -> None:
+        if not self._stopped:
+            self._stopped = True
+            self._web.stop()
+            self._store.close()
+
+    async def _sweeping(self, app: web.Application) -> AsyncIterator[None]:
+        """Requests sweep as they go; this is for a server that gets none."""
+
+        async def sweep_forever() -> None:
+            while True:
+                await asyncio.sleep(_SWEEP_SECONDS)
+                await self._store.sweep()
+
+        task = asyncio.create_task(sweep_forever())
+        yield
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+
+def _token(settings: ServerSettings) -> str | None:
+    if settings.server_token_file is None:
+        return settings.server_token
+    if settings.server_token is not None:
+        raise SettingError("give server-token or server-token-file, not both")
+    return read_token(settings.server_token_file)
