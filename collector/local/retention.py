@@ -1,47 +1,40 @@
 """Removes whole graphs, starting with the one that has gone longest without a record."""
 
-import sqlite3
-from collections.abc import Sequence
-from contextlib import closing
-from itertools import pairwise
-
 from collector.database import Database
 
 _GRAPHS_A_TRANSACTION = 512
 _MOST_SPARE_BYTES = 16 << 20
 
+# Each query gives its ids in one row: fetching a row gives up the interpreter lock, slow to win back.
+_EXPIRED = """SELECT json_group_array(id)
+    FROM (SELECT id FROM graphs WHERE received_at < :bound ORDER BY received_at LIMIT :most)"""
+# The graph written last is spared, or one that outgrew the limit by itself could not be read at all.
+_OLDEST_HOLDING = """SELECT json_group_array(id) FROM (
+        SELECT id, sum(stored_bytes) OVER by_age - stored_bytes AS older_bytes, lead(id) OVER by_age AS newer
+        FROM (SELECT * FROM graphs ORDER BY received_at, revision, id LIMIT :most)
+        WINDOW by_age AS (ORDER BY received_at, revision, id)
+    ) WHERE older_bytes < :bound AND newer IS NOT NULL"""
+
 
 def remove_expired(database: Database, received_before: float) -> None:
-    expired = "SELECT id FROM graphs WHERE received_at < ? ORDER BY received_at LIMIT ?"
-    while rows := database.connection.execute(expired, (received_before, _GRAPHS_A_TRANSACTION)).fetchall():
-        with database.transaction() as sql:
-            _remove(sql, [graph_id for (graph_id,) in rows])
+    while _remove(database, _EXPIRED, received_before):
+        pass
 
 
 def shrink_to(database: Database, most_bytes: int) -> None:
-    while (excess := database.used_bytes() - most_bytes) > 0:
-        graph_ids = _oldest_holding(database.connection, excess)
-        if not graph_ids:
-            break
-        with database.transaction() as sql:
-            _remove(sql, graph_ids)
+    while (excess := database.used_bytes() - most_bytes) > 0 and _remove(database, _OLDEST_HOLDING, excess):
+        pass
     database.give_space_back(min(most_bytes // 8, _MOST_SPARE_BYTES))
 
 
-def _oldest_holding(sql: sqlite3.Connection, wanted_bytes: int) -> list[int]:
-    """Never the graph written last, or one that outgrew the limit by itself could not be read at all."""
-    oldest = "SELECT id, stored_bytes FROM graphs ORDER BY received_at, revision, id LIMIT ?"
-    graph_ids = []
-    with closing(sql.execute(oldest, (_GRAPHS_A_TRANSACTION + 1,))) as rows:
-        for (graph_id, stored_bytes), _newer in pairwise(rows):
-            graph_ids.append(graph_id)
-            wanted_bytes -= stored_bytes
-            if wanted_bytes <= 0:
-                break
-    return graph_ids
-
-
-def _remove(sql: sqlite3.Connection, graph_ids: Sequence[int]) -> None:
-    marks = ",".join("?" * len(graph_ids))
-    for table, column in (("contents", "graph"), ("attempts", "graph"), ("graphs", "id")):
-        sql.execute(f"DELETE FROM {table} WHERE {column} IN ({marks})", graph_ids)
+def _remove(database: Database, choice: str, bound: float) -> bool:
+    """Removes the graphs that the query chooses, and says whether there were any."""
+    (chosen,) = database.connection.execute(
+        choice, {"bound": bound, "most": _GRAPHS_A_TRANSACTION}
+    ).fetchone()
+    if chosen == "[]":
+        return False
+    with database.transaction() as sql:
+        for table, column in (("contents", "graph"), ("attempts", "graph"), ("graphs", "id")):
+            sql.execute(f"DELETE FROM {table} WHERE {column} IN (SELECT value FROM json_each(?))", (chosen,))
+    return True
