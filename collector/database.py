@@ -10,7 +10,8 @@ import filelock
 from otel_bridge.errors import BridgeError
 
 _PAGE_BYTES = 16384
-_LOG_BYTES = 8 << 20
+# The write-ahead log is folded into the file when it has this much.
+LOG_BYTES = 8 << 20
 
 
 class Database:
@@ -19,7 +20,9 @@ class Database:
     `migrations[n]` is the SQL that takes format version n to n + 1, so a new file runs them all.
     """
 
-    def __init__(self, file: Path, migrations: Sequence[str], *, durable: bool = True) -> None:
+    def __init__(
+        self, file: Path, migrations: Sequence[str], *, durable: bool = True, log_bytes: int = LOG_BYTES
+    ) -> None:
         self.file = file
         self._lock = filelock.FileLock(file.with_suffix(".lock"), mode=0o600, thread_local=False)
         try:
@@ -27,14 +30,14 @@ class Database:
             self._lock.acquire(blocking=False)
             file.touch(mode=0o600)
             self.connection = sqlite3.connect(file, isolation_level=None, check_same_thread=False)
-            self._prepare(migrations, durable)
+            self._prepare(migrations, durable, log_bytes)
         except filelock.Timeout:
             raise BridgeError(f"another otel-bridge is using the data directory {file.parent}") from None
         except (OSError, sqlite3.Error) as error:
             self._lock.release()
             raise BridgeError(f"cannot open {file}: {error}") from None
 
-    def _prepare(self, migrations: Sequence[str], durable: bool) -> None:
+    def _prepare(self, migrations: Sequence[str], durable: bool, log_bytes: int) -> None:
         version = self.pragma("user_version")
         if version > len(migrations):
             self.close()
@@ -51,8 +54,8 @@ class Database:
             PRAGMA secure_delete = OFF;
             PRAGMA temp_store = MEMORY;
             PRAGMA cache_size = -16384;
-            PRAGMA wal_autocheckpoint = {_LOG_BYTES // _PAGE_BYTES};
-            PRAGMA journal_size_limit = {2 * _LOG_BYTES};
+            PRAGMA wal_autocheckpoint = {max(1, log_bytes // _PAGE_BYTES)};
+            PRAGMA journal_size_limit = {2 * log_bytes};
         """)
         for reached, script in enumerate(migrations[version:], version + 1):
             self.connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {reached}; COMMIT")

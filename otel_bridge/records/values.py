@@ -73,7 +73,7 @@ def _with_strings_cut(value: Any, longest: int) -> Any:
 
 def _with_members_cut(span_entry: dict[str, Any], room: int) -> dict[str, Any]:
     """Keeps the ids, then the smallest other members and attributes that fit."""
-    kept = {key: span_entry[key] for key in _SPAN_IDENTITY} | {"attributes": {}}
+    kept: dict[str, Any] = {key: span_entry[key] for key in _SPAN_IDENTITY} | {"attributes": {}}
     members = [(False, key, item) for key, item in span_entry.items() if key not in kept]
     members += [(True, key, item) for key, item in span_entry["attributes"].items()]
     members.sort(key=lambda member: (len(dump(member)), member[:2]))

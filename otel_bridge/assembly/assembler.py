@@ -1,0 +1,158 @@
+"""Decides, for one trace, what is placed now, what is closed, and when to look again."""
+
+import math
+from collections import Counter
+from collections.abc import Container
+from dataclasses import dataclass, field
+
+from otel_bridge.assembly.ledger import Ledger
+from otel_bridge.assembly.parcels import Closing, Parcel, parcels_of
+from otel_bridge.assembly.placing import Placing
+from otel_bridge.assembly.rules import Rules
+from otel_bridge.assembly.tree import SYNTHETIC, Tree
+from otel_bridge.assembly.waiting import Waiting
+from otel_bridge.books import LOGS, Books
+from otel_bridge.settings import GraphSettings, WaitSettings
+from otel_bridge.spans import Span
+
+# A trace that never falls silent is placed when a span has waited this many times its wait.
+PATIENCE = 6
+# The `now` at which every wait is over: the end of the files, or of the process.
+END_OF_TIME = math.inf
+# A step that never ended may end yet. Its graph's id must not be given out again meanwhile.
+_UNFINISHED_MEMORY = 24
+
+
+@dataclass(slots=True)
+class Trace:
+    waiting: Waiting = field(default_factory=Waiting)
+    ledger: Ledger = field(default_factory=Ledger)
+    last_arrival: float = 0.0
+    # When orphans, stray log records or running steps next need a look; None if there are none.
+    due: float | None = None
+    orphans_due: float | None = None
+    # Too much of it waits: it is placed as it is.
+    is_overgrown: bool = False
+
+
+class Assembler:
+    def __init__(self, graph: GraphSettings, waits: WaitSettings, *, in_process: bool = False) -> None:
+        self._rules = Rules(graph)
+        self._waits = waits
+        self._in_process = in_process
+        self._settle = 0.0 if in_process else waits.settle
+
+    def advance(self, trace: Trace, now: float, books: Books, running: Container[str] = ()) -> list[Parcel]:
+        """Places what leads to a root or a placed span, and the rest if its wait is over.
+
+        The caller has let the trace settle. `running` has the ids of spans that this process has
+        started and not ended.
+        """
+        waiting, ledger = trace.waiting, trace.ledger
+        spans = waiting.take_with_descendants(self._anchored(waiting, ledger, running))
+        # Finding the orphans' deadline reads them all, so an early answer is kept until it passes.
+        if trace.orphans_due is None or now >= trace.orphans_due or not waiting.spans:
+            trace.orphans_due = self._orphans_due(trace)
+            if trace.orphans_due is not None and now >= trace.orphans_due:
+                spans += waiting.take_with_descendants(list(waiting.spans.values()))
+                trace.orphans_due = None
+        trace.due = trace.orphans_due
+
+        parcels: list[Parcel] = []
+        if spans:
+            tree = Tree(spans, ledger, in_process=self._in_process)
+            for number, records in sorted(Placing(tree, waiting, ledger, self._rules, books).run().items()):
+                graph = ledger.graphs[number]
+                parcels += parcels_of(graph.graph_id, records, not graph.closed)
+            self._count_conflicts(trace)
+        if not waiting.spans:
+            dues = self._expire_logs(trace, now, books), self._close(trace, now, parcels, books)
+            trace.due = min((due for due in dues if due is not None), default=None)
+        return parcels
+
+    def forget_at(self, trace: Trace) -> float:
+        """When a trace with nothing due may be forgotten."""
+        factor = _UNFINISHED_MEMORY if trace.ledger.has_running_steps() else 1
+        return trace.last_arrival + factor * self._waits.remember
+
+    def _anchored(self, waiting: Waiting, ledger: Ledger, running: Container[str]) -> list[Span]:
+        nodes, held, in_process = ledger.nodes, waiting.spans, self._in_process
+        return [
+            span
+            for span in waiting.take_fresh()
+            if not span.parent_id
+            or span.parent_id in nodes
+            or span.span_id in nodes
+            or (
+                in_process
+                and span.parent_is_remote
+                and not (span.parent_id in held or span.parent_id in running)
+            )
+        ]
+
+    def _orphans_due(self, trace: Trace) -> float | None:
+        if not trace.waiting.spans:
+            return None
+        orphans = trace.waiting.orphans()
+        if trace.is_overgrown:
+            return -END_OF_TIME
+        if not orphans:
+            wait = self._settle  # Only cycles are left, and they miss nothing.
+        elif not self._in_process and all(orphan.parent_is_remote for orphan in orphans):
+            wait = self._waits.orphan_wait
+        else:
+            wait = self._waits.max_wait
+        oldest = min(span.arrived for span in trace.waiting.spans.values())
+        return min(trace.last_arrival + wait, oldest + PATIENCE * wait)
+
+    def _count_conflicts(self, trace: Trace) -> None:
+        waiting, ledger = trace.waiting, trace.ledger
+        for conflict in [conflict for conflict in waiting.conflicts if conflict[0] in ledger.nodes]:
+            waiting.conflicts.remove(conflict)
+            if (number := ledger.nodes[conflict[0]][0]) >= 0:
+                ledger.graphs[number].lost += 1
+
+    def _expire_logs(self, trace: Trace, now: float, books: Books) -> float | None:
+        """Log records wait for their span as its children would, and longer if it is known to run."""
+        waiting, dues = trace.waiting, []
+        for span_id, records in list(waiting.logs.items()):
+            is_running = span_id in trace.ledger.open_steps
+            wait = max(self._waits.max_wait, self._waits.remember if is_running else 0)
+            due = min(trace.last_arrival + wait, next(iter(records.values())).arrived + PATIENCE * wait)
+            if now >= due:
+                books.lose(LOGS, "no_span", len(waiting.take_logs(span_id)))
+            else:
+                dues.append(due)
+        return min(dues, default=None)
+
+    def _close(self, trace: Trace, now: float, parcels: list[Parcel], books: Books) -> float | None:
+        """Closes the graphs that are finished, and says when to look at the others."""
+        ledger = trace.ledger
+        if not ledger.unclosed:
+            return None
+        if now < trace.last_arrival + self._settle:
+            return trace.last_arrival + self._settle
+        gives_up_at = trace.last_arrival + self._waits.remember
+        running = {step.attempt.graph for step in ledger.open_steps.values() if not step.is_placeholder}
+        finished = [number for number in ledger.unclosed if number not in running or now >= gives_up_at]
+        if finished:
+            self._close_graphs(ledger, finished, parcels, books)
+        return gives_up_at if ledger.unclosed else None
+
+    def _close_graphs(self, ledger: Ledger, numbers: list[int], parcels: list[Parcel], books: Books) -> None:
+        open_steps = ledger.open_steps.items()
+        never_came = Counter(step.attempt.graph for key, step in open_steps if not key.startswith(SYNTHETIC))
+        last_parcels = {parcel.graph_id: parcel for parcel in parcels}
+        for number in numbers:
+            graph = ledger.graphs[number]
+            graph.closed = True
+            if graph.graph_id not in last_parcels:
+                last_parcels[graph.graph_id] = Parcel(graph.graph_id, b"", 0, True)
+                parcels.append(last_parcels[graph.graph_id])
+            # A refused span may be one of the missing parents, so the two counts are not added.
+            lost = graph.lost + max(never_came[number], ledger.refused)
+            last_parcels[graph.graph_id].closing = Closing(lost, graph.truncated)
+            ledger.refused = 0
+            books["graphs.closed"] += 1
+            books["graphs.missing_spans"] += never_came[number]
+        ledger.unclosed = [number for number in ledger.unclosed if not ledger.graphs[number].closed]

@@ -1,0 +1,79 @@
+"""What is remembered of a trace once spans of it are placed.
+
+The collector stores these structures field by field: changing them changes its format version.
+"""
+
+import msgspec
+
+from otel_bridge.conventions.evidence import Evidence
+
+# Where a span's children go: graph number, path, the name on that path, and the span's resource
+# key. The path of a span that was left out with all its descendants is one of the marks below.
+Node = tuple[int, str, str, int]
+DROPPED, OVER_STEP_CAP, OVER_SPAN_CAP = "dropped", "step_cap", "span_cap"
+LEFT_OUT = frozenset({DROPPED, OVER_STEP_CAP, OVER_SPAN_CAP})
+
+
+class Graph(msgspec.Struct, array_like=True):
+    graph_id: str
+    zero_us: int
+    # The node from which placeholders hang, and whether it is a span that we saw.
+    root_id: str
+    has_real_root: bool
+    steps: int = 0
+    spans: int = 0
+    lost: int = 0
+    truncated: bool = False
+    closed: bool = False
+    next_ordinals: dict[str, int] = {}
+    # The leading digits of each content id that was sent.
+    values: set[str] = set()
+
+
+class Attempt(msgspec.Struct, array_like=True, gc=False):
+    """A position that a span was given."""
+
+    graph: int
+    path: str
+    number: int
+    parent_name: str | None
+    declared: bool = False
+    evidence_name: str = ""
+
+
+class OpenStep(msgspec.Struct, array_like=True):
+    """A `step-open` that no span has completed yet."""
+
+    attempt: Attempt
+    is_placeholder: bool
+
+
+class Candidate(msgspec.Struct, array_like=True):
+    """The latest attempt of a step that a later span may continue."""
+
+    attempt: Attempt
+    start_ns: int
+    end_ns: int
+    failed: bool
+    evidence: Evidence
+    # A span of the same name ran beside it, as in a pool of workers.
+    crowded: bool = False
+
+
+class Ledger(msgspec.Struct, array_like=True):
+    graphs: list[Graph] = []
+    nodes: dict[str, Node] = {}
+    open_steps: dict[str, OpenStep] = {}
+    # Spans left out before they ended, and the entry in the books that their end will make.
+    unended: dict[str, str] = {}
+    candidates: dict[str, list[Candidate]] = {}
+    candidate_names: set[str] = set()
+    # The node from which orphans hang, once the trace's true root was placed.
+    home_id: str | None = None
+    # Spans refused for lack of room, not yet counted in a trace-close.
+    refused: int = 0
+    # The numbers of the graphs whose trace-close is still to be built.
+    unclosed: list[int] = []
+
+    def has_running_steps(self) -> bool:
+        return any(not step.is_placeholder for step in self.open_steps.values())

@@ -1,0 +1,116 @@
+"""Keeps waiting spans and the ledger in memory, within a bound. One thread at a time."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Container, Iterable, Sequence
+
+from otel_bridge.assembly.assembler import END_OF_TIME, Assembler, Trace
+from otel_bridge.assembly.ledger import Ledger
+from otel_bridge.assembly.parcels import Parcel
+from otel_bridge.books import LOGS, SPANS, Books
+from otel_bridge.spans import ENDED, LogRecord, Span
+
+
+def _weight(ledger: Ledger) -> int:
+    """About how many bytes a remembered trace holds."""
+    return 2000 + 1000 * len(ledger.graphs) + 600 * len(ledger.nodes) + 1500 * len(ledger.candidates)
+
+
+class MemoryTraces:
+    """Half of the bound is for waiting spans and a quarter for the ledger."""
+
+    def __init__(self, assembler: Assembler, max_bytes: int) -> None:
+        self.books = Books()
+        self._assembler = assembler
+        self._max_bytes = max_bytes
+        # Both in order of last arrival. A resting trace has nothing waiting and no graph open.
+        self._active: OrderedDict[str, Trace] = OrderedDict()
+        self._resting: OrderedDict[str, Trace] = OrderedDict()
+        self._waiting_weight = 0
+        self._ledger_weight = 0
+
+    @property
+    def weight(self) -> int:
+        return self._waiting_weight + self._ledger_weight
+
+    def add_logs(self, logs: Iterable[LogRecord], now: float) -> None:
+        for log in logs:
+            self.books["logs.received"] += 1
+            if self._waiting_weight + log.weight > self._max_bytes // 2:
+                self.books.lose(LOGS, "quota")  # They never push spans out.
+                continue
+            trace = self._touch(log.trace_id, now)
+            log.arrived, before = now, trace.waiting.weight
+            trace.waiting.add_logs([log], trace.ledger, self.books)
+            self._waiting_weight += trace.waiting.weight - before
+            trace.due = trace.due or now
+
+    def add_spans(self, spans: Sequence[Span], now: float, running: Container[str] = ()) -> list[Parcel]:
+        by_trace = defaultdict(list)
+        for span in spans:
+            span.arrived = now
+            by_trace[span.trace_id].append(span)
+        self.books["spans.received"] += sum([span.state == ENDED for span in spans])
+        parcels = []
+        for trace_id, members in by_trace.items():
+            trace = self._touch(trace_id, now)
+            before = trace.waiting.weight
+            trace.waiting.add_spans(members, trace.ledger, self.books)
+            self._waiting_weight += trace.waiting.weight - before
+            parcels += self._advance(trace_id, now, running)
+        return parcels + self._keep_to_bound()
+
+    def refuse(self, trace_id: str, now: float) -> None:
+        """Counts a span that there is no room for, so that its graph's `trace-close` tells of it."""
+        self.books["spans.received"] += 1
+        self.books.lose(SPANS, "memory")
+        trace = self._active.get(trace_id)
+        if trace is None:
+            trace = self._touch(trace_id, now)
+            self._resting[trace_id] = self._active.pop(trace_id)
+            self._forget(now)
+        trace.ledger.refused += 1
+
+    def tick(self, now: float) -> list[Parcel]:
+        due = [key for key, trace in self._active.items() if trace.due is not None and now >= trace.due]
+        parcels = [parcel for trace_id in due for parcel in self._advance(trace_id, now)]
+        self._forget(now)
+        return parcels
+
+    def _touch(self, trace_id: str, now: float) -> Trace:
+        trace = self._active.pop(trace_id, None) or self._resting.pop(trace_id, None)
+        if trace is None:
+            trace = Trace()
+            self._ledger_weight += _weight(trace.ledger)
+        trace.last_arrival = now
+        self._active[trace_id] = trace
+        return trace
+
+    def _advance(self, trace_id: str, now: float, running: Container[str] = ()) -> list[Parcel]:
+        trace = self._active[trace_id]
+        waiting_before, ledger_before = trace.waiting.weight, _weight(trace.ledger)
+        parcels = self._assembler.advance(trace, now, self.books, running)
+        self._waiting_weight += trace.waiting.weight - waiting_before
+        self._ledger_weight += _weight(trace.ledger) - ledger_before
+        if trace.due is None:
+            self._resting[trace_id] = self._active.pop(trace_id)
+        return parcels
+
+    def _keep_to_bound(self) -> list[Parcel]:
+        self._forget(-END_OF_TIME)
+        parcels = []
+        while self._active and (
+            self._waiting_weight > self._max_bytes // 2 or self.weight > self._max_bytes * 3 // 4
+        ):
+            parcels += self._advance(next(iter(self._active)), END_OF_TIME)
+            self._forget(-END_OF_TIME)
+        return parcels
+
+    def _forget(self, now: float) -> None:
+        while self._resting:
+            trace_id, trace = next(iter(self._resting.items()))
+            if self._ledger_weight <= self._max_bytes // 4 and now < self._assembler.forget_at(trace):
+                if trace.ledger.has_running_steps():
+                    self._resting.move_to_end(trace_id)  # It is kept longer than those behind it.
+                return
+            del self._resting[trace_id]
+            self._ledger_weight -= _weight(trace.ledger)

@@ -1,0 +1,174 @@
+"""Gives spans their paths and attempts, for good, and writes their records."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from heapq import heapify, heappop, heappush
+
+from otel_bridge.assembly.ledger import (
+    DROPPED,
+    LEFT_OUT,
+    OVER_SPAN_CAP,
+    OVER_STEP_CAP,
+    Attempt,
+    Graph,
+    Ledger,
+    Node,
+    OpenStep,
+)
+from otel_bridge.assembly.retries import RetryMatcher, Verdict
+from otel_bridge.assembly.rules import Rules
+from otel_bridge.assembly.tree import Tree, derived_id
+from otel_bridge.assembly.waiting import Waiting
+from otel_bridge.assembly.writing import Writer
+from otel_bridge.books import LOGS, SPANS, Books
+from otel_bridge.records import paths
+from otel_bridge.records.kinds import STEP_CAP, Record, trace_open
+from otel_bridge.spans import ENDED, MISSING, LogRecord, Span
+
+SPAN_CAP = 100_000
+MAX_DEPTH = 256
+_DEEPEST_PARENT = MAX_DEPTH * paths.ORDINAL_DIGITS
+_FIRST_ATTEMPT = Verdict(None, False)
+
+
+class Placing:
+    """Places spans earliest first, each after its parent, so that a cap keeps whole ancestor chains."""
+
+    def __init__(self, tree: Tree, waiting: Waiting, ledger: Ledger, rules: Rules, books: Books) -> None:
+        self._tree = tree
+        self._waiting = waiting
+        self._ledger = ledger
+        self._rules = rules
+        self._books = books
+        self._records: dict[int, list[Record]] = defaultdict(list)
+        self._writer = Writer(ledger, rules.translator, self._records, books)
+        self._matcher = RetryMatcher(ledger, observe=rules.settings.observe_retries)
+        shapes = rules.translator.shapes
+        self._shapes = [shapes[tuple(span.attributes)] for span in tree.spans]
+        self._failed = [shape.failed(span) for span, shape in zip(tree.spans, self._shapes, strict=True)]
+        self._tagged = {
+            s.span_id for s, shape in zip(tree.spans, self._shapes, strict=True) if shape.has_tags
+        }
+        # Most spans cannot be part of a retry, and reading evidence is the dearest thing we do.
+        self._watched = {
+            span.name
+            for span, shape, failed in zip(tree.spans, self._shapes, self._failed, strict=True)
+            if failed or shape.has_retry_keys or rules.has_rule_for(span)
+        }
+
+    def run(self) -> dict[int, list[Record]]:
+        """The new records, by graph number."""
+        spans, parents, children = self._tree.spans, self._tree.parents, self._tree.children
+        nodes = self._ledger.nodes
+        ready = list(self._tree.starts)
+        heapify(ready)
+        while ready:
+            rank = heappop(ready)
+            span = spans[rank]
+            nodes[span.span_id] = self._place(span, rank, nodes.get(parents[rank]))
+            for child in children.get(span.span_id, ()):
+                heappush(ready, child)
+        return self._records
+
+    def _place(self, span: Span, rank: int, parent: Node | None) -> Node:
+        ledger = self._ledger
+        logs = self._waiting.take_logs(span.span_id) if self._waiting.logs and span.state == ENDED else ()
+        opened = ledger.open_steps.pop(span.span_id, None) if ledger.open_steps else None
+        if not opened and (left_out := self._leave_out(span, parent, logs)):
+            return left_out
+
+        evidence, verdict = None, _FIRST_ATTEMPT
+        if (span.name in self._watched or span.name in ledger.candidate_names) and span.state != MISSING:
+            evidence = self._rules.evidence.read(span, logs)
+            verdict = self._matcher.judge(span, evidence, may_join=bool(span.parent_id and not opened))
+        if opened:
+            attempt = self._complete(span, opened, verdict)
+        elif earlier := verdict.earlier:
+            attempt = Attempt(earlier.graph, earlier.path, earlier.number + 1, earlier.parent_name)
+            attempt.declared, attempt.evidence_name = verdict.declared, verdict.evidence_name
+        elif parent is None:
+            attempt = Attempt(self._open_graph(span), paths.ROOT, 0, None, verdict.declared)
+        else:
+            number, parent_path, parent_name, _ = parent
+            graph = ledger.graphs[number]
+            if graph.steps >= STEP_CAP:
+                return self._lose(span, number, OVER_STEP_CAP, logs)
+            graph.steps += 1
+            ordinal = graph.next_ordinals.get(parent_path, 0)
+            graph.next_ordinals[parent_path] = ordinal + 1
+            attempt = Attempt(number, paths.child(parent_path, ordinal), 0, parent_name, verdict.declared)
+        if not opened:
+            ledger.graphs[attempt.graph].spans += 1
+
+        if span.state == ENDED:
+            failed = self._failed[rank]
+            resource = parent[3] if parent else 0
+            name = self._writer.complete(span, self._shapes[rank], logs, failed, resource, attempt)
+            if evidence:
+                self._matcher.remember(span, evidence, attempt, failed)
+        else:
+            name = self._writer.announce(span, attempt)
+            ledger.open_steps[span.span_id] = OpenStep(attempt, span.state == MISSING)
+        if len(attempt.path) > _DEEPEST_PARENT:
+            return attempt.graph, attempt.path[:_DEEPEST_PARENT], attempt.parent_name or name, 0
+        return attempt.graph, attempt.path, name, span.origin.resource_key if span.state == ENDED else 0
+
+    def _complete(self, span: Span, opened: OpenStep, verdict: Verdict) -> Attempt:
+        attempt = opened.attempt
+        attempt.declared |= verdict.declared
+        if not span.parent_id and self._ledger.home_id is None:
+            self._ledger.home_id = self._ledger.graphs[attempt.graph].root_id
+        return attempt
+
+    def _leave_out(self, span: Span, parent: Node | None, logs: Sequence[LogRecord]) -> Node | None:
+        """The node of a span that gets no step of its own."""
+        if parent is None:
+            if not self._rules.drops_trace(span):
+                return None
+            if not span.parent_id and span.state != MISSING and self._ledger.home_id is None:
+                self._ledger.home_id = span.span_id
+            return self._filter(span, "trace", logs, (-1, DROPPED, "", 0))
+        if parent[1] in LEFT_OUT:
+            if parent[1] == DROPPED:
+                return self._filter(span, "trace", logs, parent)
+            return self._lose(span, parent[0], parent[1], logs)
+        if self._rules.has_filters and self._rules.filters(span):
+            return self._filter(span, "span", logs, parent)
+        if self._ledger.graphs[parent[0]].spans >= SPAN_CAP:
+            return self._lose(span, parent[0], OVER_SPAN_CAP, logs)
+        return None
+
+    def _filter(self, span: Span, reason: str, logs: Sequence[LogRecord], node: Node) -> Node:
+        self._books[f"spans.filtered.{reason}"] += span.state == ENDED
+        self._books[f"logs.filtered.{reason}"] += len(logs)
+        if span.state != ENDED:
+            self._ledger.unended[span.span_id] = f"spans.filtered.{reason}"
+        return node
+
+    def _lose(self, span: Span, number: int, cap: str, logs: Sequence[LogRecord]) -> Node:
+        graph = self._ledger.graphs[number]
+        graph.truncated |= cap == OVER_STEP_CAP
+        self._writer.count_loss(graph)
+        self._books.lose(SPANS, cap, span.state == ENDED)
+        self._books.lose(LOGS, cap, len(logs))
+        if span.state != ENDED:
+            self._ledger.unended[span.span_id] = f"spans.lost.{cap}"
+        return number, cap, "", 0
+
+    def _open_graph(self, root: Span) -> int:
+        ledger = self._ledger
+        family = self._tree.family(root)
+        is_true_root = not root.parent_id and root.state != MISSING and ledger.home_id is None
+        if is_true_root:
+            ledger.home_id = root.span_id
+        keeps_id = is_true_root and self._rules.settings.ids == "trace"
+        graph_id = root.trace_id if keeps_id else derived_id(root.trace_id, family)
+        zero_ms = next((span.start_ns for span in family if span.start_ns), 0) // 1_000_000
+        number = len(ledger.graphs)
+        ledger.graphs.append(Graph(graph_id, zero_ms * 1000, root.span_id, root.state != MISSING, steps=1))
+        ledger.unclosed.append(number)
+
+        translator = self._rules.translator
+        tagged = [span for span in (root, *family) if span.span_id in self._tagged] if self._tagged else []
+        self._records[number].append(trace_open(graph_id, zero_ms, translator.tags(root, tagged)))
+        return number

@@ -1,0 +1,35 @@
+"""The user's settings, made ready to apply to spans."""
+
+from otel_bridge.conventions.evidence import EvidenceReader
+from otel_bridge.conventions.translation import Translator
+from otel_bridge.settings import GraphSettings, Patterns
+from otel_bridge.spans import MISSING, Span
+
+_ROUTE_KEYS = ("http.route", "url.path", "http.target")
+
+
+class Rules:
+    def __init__(self, settings: GraphSettings) -> None:
+        self.settings = settings
+        self.translator = Translator(settings)
+        self.evidence = EvidenceReader(settings, self.translator.shapes.dialects)
+        self.has_filters = bool(settings.filter_names or settings.filter_scopes)
+
+    def has_rule_for(self, span: Span) -> bool:
+        return bool(self.settings.retry_rules) and self.evidence.rule_for(span) is not None
+
+    def filters(self, span: Span) -> bool:
+        return span.state != MISSING and (
+            _matches(self.settings.filter_names, span.name)
+            or _matches(self.settings.filter_scopes, span.origin.scope.get("name"))
+        )
+
+    def drops_trace(self, root: Span) -> bool:
+        if not self.settings.drop_traces or root.state == MISSING:
+            return False
+        names = root.name, *map(root.attributes.get, _ROUTE_KEYS)
+        return any(_matches(self.settings.drop_traces, name) for name in names)
+
+
+def _matches(patterns: Patterns, text: object) -> bool:
+    return isinstance(text, str) and any(pattern.match(text) for pattern in patterns)

@@ -1,0 +1,129 @@
+"""Gives every span of a placing something to hang from: cuts cycles and stands in for the missing."""
+
+from collections import defaultdict
+from hashlib import sha256
+from operator import attrgetter
+
+from otel_bridge.assembly.ledger import Ledger
+from otel_bridge.spans import ENDED, INTERNAL, MISSING, Span
+
+MISSING_NAME = "(missing span)"
+# In place of a parent's id: the span starts a graph, or has its position from a step-open.
+TOP = ""
+# A placeholder root that stands for no one span has an id that no span can have.
+SYNTHETIC = "root of "
+
+sibling_order = attrgetter("start_ns", "end_ns", "span_id")
+
+
+class Tree:
+    """`spans` is in sibling order; `parents[rank]` is the id that `spans[rank]` hangs from."""
+
+    def __init__(self, spans: list[Span], ledger: Ledger, *, in_process: bool) -> None:
+        self._ledger = ledger
+        self._in_process = in_process
+        self._moved: dict[str, str] = {}
+        spans.sort(key=sibling_order)
+        by_id = {span.span_id: span for span in spans}
+        nodes, open_steps = ledger.nodes, ledger.open_steps
+        if open_steps:
+            self._moved = dict.fromkeys(by_id.keys() & open_steps.keys(), TOP)
+        tops = [s for s in spans if s.parent_id not in by_id and s.parent_id not in nodes]
+        self._anchor(spans, [top for top in tops if top.span_id not in self._moved], by_id)
+        self.spans = spans
+        self.parents = [span.parent_id for span in spans]
+        if self._moved:
+            self.parents = [self._moved.get(span.span_id, span.parent_id) for span in spans]
+        self.children: dict[str, list[int]] = defaultdict(list)
+        for rank, parent_id in enumerate(self.parents):
+            self.children[parent_id].append(rank)
+        # The ranks that can be placed first.
+        self.starts = [
+            rank for parent_id, ranks in self.children.items() if parent_id not in by_id for rank in ranks
+        ]
+
+    def _anchor(self, spans: list[Span], tops: list[Span], by_id: dict[str, Span]) -> None:
+        ledger = self._ledger
+        roots = [top for top in tops if not top.parent_id]
+        if self._in_process:
+            self._moved |= {top.span_id: TOP for top in tops if top.parent_is_remote}
+        orphans = [top for top in tops if top.parent_id and top.span_id not in self._moved]
+        cut = self._cycle_cuts(spans, by_id)
+        if not orphans and not cut:
+            return
+        home_id = ledger.home_id or (roots[0].span_id if roots else self._other_home(tops, by_id))
+        if home_id is None and len(orphans) + len(cut) == 1 and (cut or orphans[0].parent_is_remote):
+            self._moved[(cut or orphans)[0].span_id] = TOP
+            return
+        placeholders: dict[str, Span] = {}
+        for orphan in orphans:
+            if orphan.parent_id not in placeholders:
+                placeholders[orphan.parent_id] = _placeholder(orphan.parent_id, orphan)
+        loose = sorted([*placeholders.values(), *cut], key=sibling_order)
+        if home_id is None and len(loose) > 1:
+            home_id = SYNTHETIC + loose[0].span_id
+            placeholders[home_id] = _placeholder(home_id, loose[0])
+        self._moved |= {span.span_id: home_id or TOP for span in loose}
+        by_id |= placeholders
+        spans += placeholders.values()
+        spans.sort(key=sibling_order)
+
+    def _other_home(self, tops: list[Span], by_id: dict[str, Span]) -> str | None:
+        """Where orphans go when no true root starts a graph."""
+        ledger = self._ledger
+        for span_id in self._moved:
+            if span_id in ledger.open_steps and not by_id[span_id].parent_id:
+                return ledger.graphs[ledger.open_steps[span_id].attempt.graph].root_id
+        if not self._in_process:
+            return None
+        for number in reversed(ledger.unclosed):
+            if ledger.graphs[number].has_real_root:
+                return ledger.graphs[number].root_id
+        return next((top.span_id for top in tops if top.parent_is_remote), None)
+
+    def _cycle_cuts(self, spans: list[Span], by_id: dict[str, Span]) -> list[Span]:
+        """The earliest span of each cycle."""
+        cuts = []
+        reached_from = dict.fromkeys(self._moved, -1)
+        for walk, span in enumerate(spans):
+            span_id = span.span_id
+            while span_id in by_id and span_id not in reached_from:
+                reached_from[span_id] = walk
+                span_id = by_id[span_id].parent_id
+            if reached_from.get(span_id) == walk:
+                cycle = [by_id[span_id]]
+                while cycle[-1].parent_id != span_id:
+                    cycle.append(by_id[cycle[-1].parent_id])
+                cuts.append(min(cycle, key=sibling_order))
+        return cuts
+
+    def family(self, top: Span) -> list[Span]:
+        """`top` and its descendants in this placing."""
+        if len(self.starts) == 1:
+            return self.spans
+        family = [top]
+        for span in family:
+            family += [self.spans[rank] for rank in self.children.get(span.span_id, ())]
+        return sorted(family, key=sibling_order)
+
+
+def derived_id(trace_id: str, family: list[Span]) -> str:
+    """An id that no other ledger gives to other spans. A span that only started counts as another."""
+    ids = sorted(s.span_id + ("" if s.state == ENDED else "+") for s in family if s.state != MISSING)
+    return sha256(" ".join([trace_id, *ids]).encode()).hexdigest()[:32]
+
+
+def _placeholder(span_id: str, first_child: Span) -> Span:
+    start = first_child.start_ns
+    return Span(
+        first_child.trace_id,
+        span_id,
+        TOP,
+        MISSING_NAME,
+        INTERNAL,
+        start,
+        start,
+        {},
+        first_child.origin,
+        state=MISSING,
+    )

@@ -1,0 +1,126 @@
+"""The spans and log records of one trace that are not placed yet."""
+
+from collections.abc import Iterable
+
+from otel_bridge.assembly.ledger import Ledger
+from otel_bridge.books import LOGS, SPANS, Books
+from otel_bridge.conventions.dialects import logfire
+from otel_bridge.conventions.entries import log_entry, span_entry
+from otel_bridge.records.canonical import dump
+from otel_bridge.spans import ENDED, LogRecord, Span
+
+# A record's time, its place among those of that time, and its text: equal only for a resent record.
+LogKey = tuple[int, int, bytes]
+
+
+class Waiting:
+    """Indexed by parent, so that taking what is ready costs no more than what is taken."""
+
+    __slots__ = ("_children", "_fresh", "conflicts", "logs", "spans", "weight")
+
+    def __init__(self) -> None:
+        self.spans: dict[str, Span] = {}
+        self.logs: dict[str, dict[LogKey, LogRecord]] = {}
+        self.conflicts: set[tuple[str, bytes]] = set()
+        self.weight = 0
+        self._children: dict[str, list[str]] = {}
+        self._fresh: list[Span] = []
+
+    def __bool__(self) -> bool:
+        return bool(self.spans or self.logs)
+
+    def add_spans(self, spans: Iterable[Span], ledger: Ledger, books: Books) -> None:
+        held, children, nodes = self.spans, self._children, ledger.nodes
+        for span in spans:
+            if logfire.SPAN_TYPE in span.attributes and span.state == ENDED:
+                meaning = logfire.meaning_of(span)
+                if isinstance(meaning, LogRecord):
+                    books.update(("spans.filtered.log", "logs.received"))
+                    self.add_logs([meaning], ledger, books)
+                    continue
+                if meaning is not span:
+                    books["spans.filtered.start_notice"] += 1
+                span = meaning
+            span_id = span.span_id
+            if span_id in held:
+                span = self._better(span, self._remove(span_id), books)
+            elif span_id in nodes and (span.state != ENDED or span_id not in ledger.open_steps):
+                if span.state == ENDED:
+                    books[ledger.unended.pop(span_id, "spans.duplicate")] += 1
+                elif span_id in ledger.open_steps:
+                    ledger.open_steps[span_id].is_placeholder = False
+                continue
+            held[span_id] = span
+            self.weight += span.weight
+            self._fresh.append(span)
+            if span.parent_id in children:
+                children[span.parent_id].append(span_id)
+            else:
+                children[span.parent_id] = [span_id]
+
+    def _better(self, span: Span, rival: Span, books: Books) -> Span:
+        """One of two spans with one id. The choice does not depend on which came first."""
+        if span.state != ENDED or rival.state != ENDED:
+            return span if span.state == ENDED else rival
+        kept, loser = sorted((rival, span), key=_fingerprint)
+        conflict = span.span_id, _outline(loser)
+        if _outline(kept) == conflict[1] or conflict in self.conflicts:
+            books["spans.duplicate"] += 1
+        else:
+            self.conflicts.add(conflict)
+            books.lose(SPANS, "conflicting_id")
+        return kept
+
+    def _remove(self, span_id: str) -> Span:
+        span = self.spans.pop(span_id)
+        self.weight -= span.weight
+        return span
+
+    def add_logs(self, logs: Iterable[LogRecord], ledger: Ledger, books: Books) -> None:
+        for log in logs:
+            if not log.span_id:
+                books.lose(LOGS, "no_span")
+            elif log.span_id in ledger.nodes and log.span_id not in ledger.open_steps:
+                books.lose(LOGS, "late")
+            else:
+                records = self.logs.setdefault(log.span_id, {})
+                if records.setdefault((log.time_ns, log.sequence, dump(log_entry(log))), log) is log:
+                    self.weight += log.weight
+                else:
+                    books["logs.duplicate"] += 1
+
+    def take_logs(self, span_id: str) -> list[LogRecord]:
+        records = [log for _, log in sorted(self.logs.pop(span_id, {}).items())]
+        self.weight -= sum(log.weight for log in records)
+        return records
+
+    def take_fresh(self) -> list[Span]:
+        """The spans added since the last call that still wait."""
+        fresh, self._fresh = self._fresh, []
+        return [span for span in fresh if self.spans.get(span.span_id) is span]
+
+    def take_with_descendants(self, tops: Iterable[Span]) -> list[Span]:
+        held, children = self.spans, self._children
+        taken = [held.pop(top.span_id) for top in tops]
+        for span in taken:
+            for child_id in children.pop(span.span_id, ()):
+                # The index may still list a span that was taken, or replaced by one with another parent.
+                if child_id in held and held[child_id].parent_id == span.span_id:
+                    taken.append(held.pop(child_id))
+        self.weight -= sum([span.weight for span in taken])
+        if not held:
+            children.clear()
+        return taken
+
+    def orphans(self) -> list[Span]:
+        return [span for span in self.spans.values() if span.parent_id not in self.spans]
+
+
+def _outline(span: Span) -> bytes:
+    return dump([span.start_ns, span.name, span.kind, span.parent_id])
+
+
+def _fingerprint(span: Span) -> tuple[bytes, int, bytes]:
+    events = [[event.name, event.time_ns, event.attributes] for event in span.events]
+    entry = span_entry(span, span.attributes, with_resource=True)
+    return _outline(span), -span.end_ns, dump([entry, events, span.status])

@@ -1,0 +1,112 @@
+"""Writes the records of a span that has its position."""
+
+from collections.abc import Sequence
+
+from otel_bridge.assembly.ledger import Attempt, Graph, Ledger
+from otel_bridge.assembly.tree import MISSING_NAME, SYNTHETIC
+from otel_bridge.books import LOGS, SPANS, Books
+from otel_bridge.conventions.entries import Entry
+from otel_bridge.conventions.shapes import Shape
+from otel_bridge.conventions.translation import Translator, step_name
+from otel_bridge.notices import logger
+from otel_bridge.records.kinds import Record, Step, StepOpen, Value
+from otel_bridge.spans import MISSING, LogRecord, Span
+
+# 80 bits of a content id tell a graph's values apart.
+_REMEMBERED_DIGITS = 20
+
+
+class Writer:
+    def __init__(
+        self, ledger: Ledger, translator: Translator, records: dict[int, list[Record]], books: Books
+    ) -> None:
+        self._graphs = ledger.graphs
+        self._translator = translator
+        self._records = records
+        self._books = books
+
+    def announce(self, span: Span, attempt: Attempt) -> str:
+        """Writes a `step-open`, and returns its name."""
+        graph = self._graphs[attempt.graph]
+        name = MISSING_NAME if span.state == MISSING else step_name(self._translator.redactor.text(span.name))
+        if span.state == MISSING and graph.closed and not span.span_id.startswith(SYNTHETIC):
+            self._books["graphs.late_loss"] += 1
+        started_us = max(0, span.start_ns // 1000 - graph.zero_us)
+        self._records[attempt.graph].append(
+            StepOpen(
+                graph.graph_id,
+                attempt.path,
+                attempt.number,
+                name,
+                started_us,
+                attempt.declared,
+                attempt.parent_name,
+            )
+        )
+        return name
+
+    def complete(
+        self,
+        span: Span,
+        shape: Shape,
+        logs: Sequence[LogRecord],
+        failed: bool,
+        resource: int,
+        attempt: Attempt,
+    ) -> str:
+        """Writes a `step` after the values that it is first to use, and returns its name."""
+        graph = self._graphs[attempt.graph]
+        started_us = span.start_ns // 1000 - graph.zero_us
+        duration_us = (span.end_ns - span.start_ns) // 1000
+        notes: Entry | None = None
+        if started_us < 0 or duration_us < 0:
+            notes = {"start_time_unix_nano": span.start_ns, "end_time_unix_nano": span.end_ns}
+            # With no start, the time since 1970 is not a duration.
+            started_us, duration_us = max(0, started_us), max(0, duration_us) if span.start_ns else 0
+        if attempt.evidence_name:
+            notes = {"retry_evidence": attempt.evidence_name, **(notes or {})}
+        try:
+            name, error_class, slots = self._translator.translate(span, shape, logs, failed, resource, notes)
+        except Exception:
+            logger.debug("could not translate span %s", span.span_id, exc_info=True)
+            self._books.lose(SPANS, "untranslatable")
+            self._books.lose(LOGS, "untranslatable", len(logs))
+            self.count_loss(graph)
+            return self.announce(span, attempt)
+
+        records, graph_id, sent = self._records[attempt.graph], graph.graph_id, graph.values
+        handles = {}
+        for slot, (handle, text) in slots.items():
+            handles[slot] = handle
+            if slot != "logs":  # The logs slot holds the span's id, so it is never sent twice.
+                digits = handle.content_id[:_REMEMBERED_DIGITS]
+                if digits in sent:
+                    continue
+                sent.add(digits)
+            records.append(Value(graph_id, handle.content_id, handle.encoding, text))
+        records.append(
+            Step(
+                graph_id,
+                attempt.path,
+                attempt.number,
+                name,
+                started_us,
+                duration_us,
+                "error" if failed else "ok",
+                attempt.declared,
+                attempt.number > 0,
+                handles,
+                attempt.parent_name,
+                error_class,
+            )
+        )
+        self._books["spans.placed"] += 1
+        if attempt.number:
+            self._books["graphs.retries"] += 1
+        if logs:
+            self._books["logs.placed"] += len(logs)
+        return name
+
+    def count_loss(self, graph: Graph) -> None:
+        graph.lost += 1
+        self._books["graphs.late_loss"] += graph.closed

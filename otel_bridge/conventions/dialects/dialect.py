@@ -1,0 +1,95 @@
+"""How a dialect is declared, and how its keys are read."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from otel_bridge.records.canonical import parse, parse_structure
+from otel_bridge.spans import Attributes
+
+_INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
+_MAX_KEY_PARTS = 24
+
+
+def _by_last_word(values: Attributes) -> Any:
+    if len(values) == 1:
+        return next(iter(values.values()))
+    filled = {key: value for key, value in values.items() if value not in ("", None)} or values
+    if len(filled) == 1:
+        return _by_last_word(filled)
+    return {key.rpartition(".")[2]: value for key, value in values.items()}
+
+
+class Source(NamedTuple):
+    """The attributes that a slot takes from spans of one shape, and how to read them."""
+
+    keys: tuple[str, ...]
+    read: Callable[[Attributes], Any]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """`input` and `output` list alternatives, best first.
+
+    An alternative is a key, keys joined by ` + `, or a prefix ending in `.N`, whose flattened keys
+    are rebuilt as a list. `combine` makes the slot's value from those of the keys that a span has.
+    """
+
+    input: tuple[str, ...] = ()
+    output: tuple[str, ...] = ()
+    # For keys that anyone might use: the span must also have a key with one of these prefixes.
+    marks: tuple[str, ...] = ()
+    always_json: bool = False
+    mime_types: Mapping[str, str] = field(default_factory=dict)
+    combine: Callable[[Attributes], Any] = _by_last_word
+
+    def source(self, slot: str, keys: Collection[str]) -> Source | None:
+        for alternative in getattr(self, slot):
+            found = self._source(alternative, keys)
+            if found and (not self.marks or any(key.startswith(self.marks) for key in keys)):
+                return found
+        return None
+
+    def _source(self, alternative: str, keys: Collection[str]) -> Source | None:
+        if alternative.endswith(".N"):
+            return _indexed(alternative[:-1], keys)
+        present = tuple(key for key in alternative.split(" + ") if key in keys)
+        if not present:
+            return None
+        return Source(present, lambda found: self.combine({key: self._value(found, key) for key in present}))
+
+    def _value(self, attributes: Attributes, key: str) -> Any:
+        value = attributes[key]
+        mime_type = attributes.get(self.mime_types[key]) if key in self.mime_types else None
+        if type(value) is not str or mime_type == "text/plain":
+            return value
+        return parse(value) if self.always_json or mime_type == "application/json" else parse_structure(value)
+
+
+def _indexed(prefix: str, keys: Collection[str]) -> Source | None:
+    parts = {key: tuple(key[len(prefix) :].split(".")) for key in keys if key.startswith(prefix)}
+    parts = {key: at for key, at in parts.items() if _INDEX.fullmatch(at[0]) and len(at) <= _MAX_KEY_PARTS}
+    # A key that is also another's prefix cannot be both a value and an object; it stays an attribute.
+    branches = {at[:end] for at in parts.values() for end in range(1, len(at))}
+    leaves = {key: at for key, at in parts.items() if at not in branches}
+
+    def read(attributes: Attributes) -> Any:
+        tree: dict[str, Any] = {}
+        for key, at in leaves.items():
+            node = tree
+            for part in at[:-1]:
+                node = node.setdefault(part, {})
+            node[at[-1]] = [attributes[key]]
+        return _with_lists(tree)
+
+    return Source(tuple(leaves), read) if leaves else None
+
+
+def _with_lists(node: dict[str, Any] | list[Any]) -> Any:
+    """Leaves are wrapped in a list, so that a structured value is not taken for a branch."""
+    if isinstance(node, list):
+        return node[0]
+    if all(map(_INDEX.fullmatch, node)):
+        return [_with_lists(node[index]) for index in sorted(node, key=int)]
+    return {key: _with_lists(branch) for key, branch in node.items()}

@@ -1,0 +1,62 @@
+"""Logfire and pydantic-ai, and the spans that Logfire sends which are not calls."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from otel_bridge.conventions.dialects.dialect import Dialect
+from otel_bridge.conventions.dialects.genai import CHOICE
+from otel_bridge.spans import RUNNING, Attributes, LogRecord, Span
+
+SPAN_TYPE = "logfire.span_type"
+_MARKS = ("logfire.", "pydantic_ai.")
+
+
+def _events(values: Attributes, *, choices: bool) -> Any:
+    """`events` holds the whole exchange: the model's choices are the output, the rest the input."""
+    events = values["events"]
+    if not isinstance(events, list):
+        return None if choices else events
+    chosen = [e for e in events if (isinstance(e, dict) and e.get("event.name") == CHOICE) == choices]
+    return chosen or None
+
+
+DIALECTS = (
+    Dialect(input=("events",), marks=_MARKS, combine=lambda values: _events(values, choices=False)),
+    Dialect(
+        input=("prompt", "request_data", "pydantic_ai.all_messages", "tool_arguments"),
+        output=("final_result", "response_data", "tool_response", "return", "all_messages_events"),
+        marks=_MARKS,
+    ),
+    Dialect(output=("events",), marks=_MARKS, combine=lambda values: _events(values, choices=True)),
+)
+
+
+def meaning_of(span: Span) -> Span | LogRecord:
+    """A pending span is its parent's start, and a log span is a log record of its parent."""
+    span_type = span.attributes[SPAN_TYPE]
+    if span_type == "pending_span" and span.parent_id:
+        parent_id = str(span.attributes.get("logfire.pending_parent_id") or "").lower()
+        parent_id = parent_id.zfill(16) if parent_id.strip("0") else ""
+        own_keys = (SPAN_TYPE, "logfire.pending_parent_id")
+        attributes = {key: value for key, value in span.attributes.items() if key not in own_keys}
+        return replace(
+            span, span_id=span.parent_id, parent_id=parent_id, attributes=attributes, state=RUNNING
+        )
+    if span_type != "log":
+        return span
+    attributes = {"logfire.span_id": span.span_id} | span.attributes
+    for event in span.events:
+        attributes = event.attributes | attributes
+    level = attributes.get("logfire.level_num")
+    return LogRecord(
+        span.trace_id,
+        span.parent_id,
+        span.start_ns,
+        attributes.get("logfire.msg", span.name),
+        attributes,
+        span.origin,
+        severity_number=level if type(level) is int else 0,
+        arrived=span.arrived,
+        weight=span.weight,
+    )

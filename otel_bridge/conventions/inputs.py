@@ -1,0 +1,97 @@
+"""What two spans must agree on to be the same call made again."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import Any
+
+from otel_bridge.conventions.dialects.dialect import Dialect
+from otel_bridge.conventions.protocols import CIRCUMSTANCES, DATABASE, HTTP, PROTOCOLS, keys_like
+from otel_bridge.conventions.status import as_text
+from otel_bridge.records.canonical import dump
+from otel_bridge.spans import Attributes
+
+# Attributes that differ between two tries of one call: its outcome, its connection, its timing.
+_INCIDENTAL = keys_like(
+    "network.* net.sock.* net.peer.ip net.peer.port net.host.* peer.* client.* http.client_ip http.flavor",
+    "*request_id *request.id *requestId *request-id *.header.traceparent *.header.*date",
+    "*.header.authorization *.header.amz-sdk-* *.header.*retry* gen_ai.tool.call.id ai.toolCall.id",
+    "ai.response.* ai.usage.* metadata",
+    "gen_ai.agent.call.id gen_ai.aggregated_usage.* llm.token_count.* llm.usage.* llm.model_name",
+    "llm.finish_reason llm.output_messages.* pydantic_ai.tool.* celery.eta sampler.* db.connection_id",
+)
+_OUTCOME_WORD = re.compile(
+    r"(?:^|[._-])(?:attempts?|retry|retries|try|tries|backoff|delay|timeout|duration|elapsed|latency|status"
+    r"|result|outcome|success|succeeded|ok|failed|error|timestamp)"
+    r"(?:[._-](?:n|no|num|number|count|index|code|ms|s|seconds))?$",
+    re.IGNORECASE,
+)
+_ARGUMENT_PREFIXES = ("db.query.parameter.", "db.operation.parameter.", "param.", "args.")
+_LIST_NAME = re.compile(r"(.*?)\.\d+(?:\.|$)")
+_URL_KEYS = ("url.full", "url.query", "http.url", "http.target")
+_QUERY_PARAMETER = re.compile(r"(?<![^?&])([^=&?]*)=([^&#]*)")
+_SIGNING_PARAMETER = re.compile(r"sig|.*signature|.*nonce|x-(?:amz|goog)-date", re.IGNORECASE)
+_CLOCK_TOLERANCE_SECONDS = 5
+_SQL_PARAMETER = re.compile(r"\?|%s|%\(\w+\)s|\$\d|(?<![:\w]):\w|@\w")
+
+
+def comparable_inputs(attributes: Attributes, start_ns: int, dialects: Sequence[Dialect]) -> dict[str, bytes]:
+    """A digest for each input that a span carries. A flattened list counts as one input."""
+    outputs = _keys_of("output", attributes, dialects)
+    contents = _keys_of("input", attributes, dialects)
+    outputs -= contents
+    if any(key.startswith("llm.input_messages.") for key in attributes):
+        outputs.add("input.value")  # It repeats the messages, with fresh ids each time.
+    inputs: dict[str, Attributes] = defaultdict(dict)
+    for key, value in attributes.items():
+        if key not in outputs and (key in contents or not _is_incidental(key)):
+            in_list = _LIST_NAME.match(key)
+            steady = _steady_url(value, start_ns) if key in _URL_KEYS and type(value) is str else value
+            inputs[in_list[1] if in_list else key][key] = steady
+    return {name: digest(values) for name, values in inputs.items()}
+
+
+def hides_input(attributes: Attributes, dialects: Sequence[Dialect]) -> bool:
+    """Whether two different calls could leave the same attributes, as a POST's body is not recorded."""
+    if _keys_of("input", attributes, dialects):
+        return False
+    protocols = [protocol for protocol in PROTOCOLS if any(map(protocol.marks.fullmatch, attributes))]
+    if protocols == [HTTP]:
+        method = as_text(attributes.get("http.request.method") or attributes.get("http.method")).upper()
+        return method not in ("GET", "HEAD", "OPTIONS", "DELETE") and "http.request.body" not in attributes
+    if any(key.startswith(_ARGUMENT_PREFIXES) for key in attributes):
+        return False
+    query = attributes.get("db.query.text") or attributes.get("db.statement")
+    if protocols == [DATABASE] and query:
+        return _SQL_PARAMETER.search(as_text(query)) is not None
+    return bool(protocols)
+
+
+def digest(value: Any) -> bytes:
+    return blake2b(dump(value), digest_size=8).digest()
+
+
+def _keys_of(slot: str, attributes: Attributes, dialects: Sequence[Dialect]) -> set[str]:
+    sources = (dialect.source(slot, attributes) for dialect in dialects)
+    return {key for source in sources if source for key in source.keys}
+
+
+def _is_incidental(key: str) -> bool:
+    if key.startswith(_ARGUMENT_PREFIXES):
+        return False
+    patterns = (CIRCUMSTANCES, _INCIDENTAL, *(protocol.response for protocol in PROTOCOLS))
+    return any(pattern.fullmatch(key) for pattern in patterns) or _OUTCOME_WORD.search(key) is not None
+
+
+def _steady_url(url: str, start_ns: int) -> str:
+    """The URL without signatures, and without parameters that only say what time it is."""
+
+    def steady(parameter: re.Match[str]) -> str:
+        name, value = parameter.groups()
+        is_clock = re.fullmatch(r"\d{10}(?:\.\d+|\d{3}|\d{6}|\d{9})?", value) and (
+            abs(int(value[:10]) - start_ns // 10**9) <= _CLOCK_TOLERANCE_SECONDS
+        )
+        return name if is_clock or _SIGNING_PARAMETER.fullmatch(name) else parameter[0]
+
+    return _QUERY_PARAMETER.sub(steady, url)

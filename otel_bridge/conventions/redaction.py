@@ -1,0 +1,174 @@
+"""Takes secrets, or all content, out of a span before anything is hashed or sent."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from msgspec.structs import replace
+
+from otel_bridge.conventions.protocols import keys_like
+from otel_bridge.conventions.retry_keys import COUNTERS, HIDDEN_RETRIES, RETRYABLE
+from otel_bridge.records.canonical import dump, parse_structure
+from otel_bridge.settings import GraphSettings
+from otel_bridge.spans import Attributes, LogRecord, Origin, Span
+
+REDACTED = "[REDACTED]"
+
+_SECRET_HEADER = r"(?:proxy[-_])?authorization|(?:set[-_])?cookies?"
+_DEFAULT_KEY = re.compile(rf"(?:.*[.\s]|.*headers?[-_]|http_|x-.*-)?(?:{_SECRET_HEADER})(?:\.\d+)?\Z", re.I)
+_SECRET_PARAMETERS = (
+    "sig|signature|awsaccesskeyid|x-(?:amz|goog)-(?:signature|credential|security-token)"
+    "|(?:access_|refresh_|id_)?token|api[-_]?key|client_secret|password"
+)
+# In each, what follows the first group is the secret.
+_DEFAULT_PATTERNS = (
+    re.compile(r"(://)[^\s/?#\"'<>]+(?=@)"),
+    re.compile(rf"((?:^|[?&])(?:{_SECRET_PARAMETERS})=)[^\s&#\"'<>]+", re.I),
+    # A header in a printed dictionary, on a line of its own, or in the middle of a message.
+    re.compile(rf"""((["'])(?:{_SECRET_HEADER})\2\s*[:,]\s*\[?b?(["']))(?:(?!\3).)+""", re.I),
+    re.compile(r"(^[ \t<>]*(?:set-)?cookie: *)[^\s=]+=[^\r\n]*", re.I | re.M),
+    re.compile(r"(\bauthorization[:=] *)(?:bearer|basic|digest|token|negotiate|aws4\S*) [^\r\n\"']+", re.I),
+)
+_PARAMETER_ENDINGS = re.compile(
+    rb"=(?:(?<=sig=)|(?<=ture=)|(?<=[ye]id=)|(?<=tial=)|(?<=oken=)|(?<=key=)|(?<=cret=)|(?<=word=))"
+)
+
+# What is kept when content is not captured: how a call went, and nothing that it carried.
+_STRUCTURAL = keys_like(
+    "http.request.method http.method http.route http.response.status_code http.status_code error.type",
+    "exception.type db.system db.system.name db.operation.name rpc.system rpc.service rpc.method",
+    "rpc.*status_code messaging.system messaging.operation* celery.state gen_ai.operation.name gen_ai.system",
+    "gen_ai.provider.name gen_ai.request.model gen_ai.response.model gen_ai.usage.* gen_ai.tool.name",
+    "llm.model_name llm.token_count.* service.* deployment.environment* telemetry.*",
+    *COUNTERS,
+    HIDDEN_RETRIES,
+    RETRYABLE,
+)
+_MAX_TEXT_NESTING = 4
+
+
+def might_hold_default_secret(text: bytes) -> bool:
+    """A quick look that spares nearly all spans the walk. It errs only towards yes."""
+    text = text.lower()
+    return (
+        b"authorization" in text
+        or b"cookie" in text
+        or (0x40 in text and (b"://" in text or b":\\" in text))
+        or (0x3D in text and _PARAMETER_ENDINGS.search(text) is not None)
+    )
+
+
+class Redactor:
+    def __init__(self, settings: GraphSettings) -> None:
+        self._keeps_content = settings.capture_content
+        self._uses_defaults = settings.redact_defaults
+        self._keys = settings.redact_keys + ((_DEFAULT_KEY,) if settings.redact_defaults else ())
+        self._patterns = settings.redact_patterns
+        self._walks_everything = bool(settings.redact_keys or self._patterns or not self._keeps_content)
+        self.origin = lru_cache(maxsize=256)(self._origin)
+
+    def span(self, span: Span) -> Span:
+        origin = self.origin(span.origin)
+        if not (self._walks_everything or (self._uses_defaults and self._is_suspect(span))):
+            return span if origin is span.origin else replace(span, origin=origin)
+        return replace(
+            span,
+            name=self.text(span.name),
+            attributes=self._attributes(span.attributes),
+            origin=origin,
+            status_message=self._content(span.status_message) or "",
+            trace_state=self._content(span.trace_state) or "",
+            events=[
+                replace(
+                    event,
+                    # Logging bridges put the whole message in an event's name.
+                    name=self._content(event.name) or (event.name if event.name == "exception" else "event"),
+                    attributes=self._attributes(event.attributes),
+                )
+                for event in span.events
+            ],
+            links=[
+                replace(
+                    link,
+                    attributes=self._attributes(link.attributes),
+                    trace_state=self._content(link.trace_state) or "",
+                )
+                for link in span.links
+            ],
+        )
+
+    def logs(self, logs: Sequence[LogRecord]) -> list[LogRecord]:
+        return [
+            replace(
+                log,
+                body=self._content(log.body),
+                attributes=self._attributes(log.attributes),
+                event_name=self.text(log.event_name),
+                origin=self.origin(log.origin),
+            )
+            for log in logs
+        ]
+
+    def text(self, text: str) -> str:
+        if self._uses_defaults and might_hold_default_secret(text.encode(errors="replace")):
+            for pattern in _DEFAULT_PATTERNS:
+                text = pattern.sub(rf"\g<1>{REDACTED}", text)
+        for pattern in self._patterns:
+            text = pattern.sub(lambda match: REDACTED if match[0] else "", text)
+        return text
+
+    def _is_suspect(self, span: Span) -> bool:
+        others = [(event.name, event.attributes) for event in span.events] if span.events else None
+        linked = [link.attributes for link in span.links] if span.links else None
+        return might_hold_default_secret(
+            dump((span.name, span.status_message, span.attributes, others, linked))
+        )
+
+    def _origin(self, origin: Origin) -> Origin:
+        scope = origin.scope | {"attributes": self._attributes(origin.scope.get("attributes", {}))}
+        redacted = Origin(self._attributes(origin.resource), scope, origin.resource_details)
+        return origin if (redacted.resource, redacted.scope) == (origin.resource, origin.scope) else redacted
+
+    def _content(self, value: Any) -> Any:
+        return self._value(value, 0) if self._keeps_content else None
+
+    def _attributes(self, attributes: Attributes) -> Attributes:
+        if not self._keeps_content:
+            attributes = {key: value for key, value in attributes.items() if _STRUCTURAL.fullmatch(key)}
+        return self._members(attributes, 0)
+
+    def _is_secret(self, key: Any) -> bool:
+        """A pattern may match the whole key or its last word: `password` covers `db.password`."""
+        if type(key) is not str:
+            return False
+        last_word = key.rpartition(".")[2]
+        return any(pattern.match(key) or pattern.match(last_word) for pattern in self._keys)
+
+    def _members(self, members: Attributes, nesting: int) -> Attributes:
+        redacted: Attributes = {}
+        for key, value in members.items():
+            shown = self.text(key) if self._patterns else key
+            if shown in redacted:
+                shown = f"{shown} {len(redacted)}"
+            redacted[shown] = REDACTED if self._is_secret(key) else self._value(value, nesting)
+        return redacted
+
+    def _value(self, value: Any, nesting: int) -> Any:
+        if type(value) is dict:
+            return self._members(value, nesting)
+        if type(value) is list:
+            if len(value) == 2 and type(value[0]) is str and re.fullmatch(_SECRET_HEADER, value[0], re.I):
+                return [value[0], REDACTED if self._uses_defaults else self._value(value[1], nesting)]
+            return [self._value(item, nesting) for item in value]
+        if type(value) is int and self._patterns:
+            return value if (shown := self.text(str(value))) == str(value) else shown
+        if type(value) is bytes:
+            return self.text(value.decode("latin-1")).encode("latin-1")
+        if type(value) is not str:
+            return value
+        parsed = parse_structure(value) if nesting < _MAX_TEXT_NESTING else value
+        if parsed is value:
+            return self.text(value)
+        redacted = self._value(parsed, nesting + 1)
+        return value if redacted == parsed else dump(redacted).decode()

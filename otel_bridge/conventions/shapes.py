@@ -1,0 +1,102 @@
+"""What a set of attribute keys implies, worked out once for all the spans that share it."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from otel_bridge.conventions.dialects import DIALECTS
+from otel_bridge.conventions.dialects.dialect import Dialect, Source
+from otel_bridge.conventions.protocols import CIRCUMSTANCES, PROTOCOLS
+from otel_bridge.conventions.retry_keys import RETRY_KEYS
+from otel_bridge.conventions.status import FAILURE_SIGNS, is_failed_workflow
+from otel_bridge.settings import GraphSettings
+from otel_bridge.spans import ERROR, UNSET, Attributes, Span
+
+TAG_KEYS = {
+    "session.id": ("session.id", "langfuse.session.id", "gen_ai.conversation.id"),
+    "user.id": ("user.id", "enduser.id", "langfuse.user.id"),
+}
+_ANY_TAG_KEY = frozenset(key for keys in TAG_KEYS.values() for key in keys)
+_MAX_REMEMBERED_CHARACTERS = 2_000_000
+
+
+class Shape:
+    """Which attributes go to `input` and `output`, and which stay in the span entry."""
+
+    __slots__ = (
+        "failure_signs",
+        "has_dialect_input",
+        "has_retry_keys",
+        "has_tags",
+        "input",
+        "output",
+        "rest",
+    )
+
+    def __init__(
+        self, keys: Collection[str], dialects: Sequence[Dialect], retry_keys: frozenset[str]
+    ) -> None:
+        self.input = _first_source(dialects, "input", keys)
+        self.output = _first_source(dialects, "output", keys)
+        self.has_dialect_input = self.input is not None
+        protocols = [protocol for protocol in PROTOCOLS if any(map(protocol.marks.fullmatch, keys))]
+        free = [key for key in self._unmoved(keys) if key not in retry_keys]
+        if protocols:
+            self.input = self.input or _matching(free, [protocol.request for protocol in protocols])
+            self.output = self.output or _matching(free, [protocol.response for protocol in protocols])
+        else:
+            self.input = self.input or _object_of([key for key in free if not CIRCUMSTANCES.fullmatch(key)])
+        self.rest = self._unmoved(keys)
+        self.failure_signs: tuple[tuple[str, Callable[[Any], bool]], ...] = tuple(
+            (key, FAILURE_SIGNS[key]) for key in keys if key in FAILURE_SIGNS
+        )
+        self.has_retry_keys = not retry_keys.isdisjoint(keys)
+        self.has_tags = not _ANY_TAG_KEY.isdisjoint(keys)
+
+    def _unmoved(self, keys: Collection[str]) -> tuple[str, ...]:
+        moved = {key for source in (self.input, self.output) if source for key in source.keys}
+        return tuple(key for key in keys if key not in moved)
+
+    def failed(self, span: Span) -> bool:
+        if span.status != UNSET:
+            return span.status == ERROR
+        for key, means_failure in self.failure_signs:
+            if means_failure(span.attributes[key]):
+                return True
+        return bool(span.events) and is_failed_workflow(span)
+
+
+class Shapes(dict[tuple[str, ...], Shape]):
+    """Looks a shape up by its keys: `shapes[tuple(attributes)]`."""
+
+    def __init__(self, settings: GraphSettings) -> None:
+        self.dialects = (Dialect(settings.input_keys, settings.output_keys), *DIALECTS)
+        rule_keys = {key for rule in settings.retry_rules for key in (rule.attribute, rule.key) if key}
+        self._retry_keys = RETRY_KEYS | frozenset(settings.retry_counters)
+        self._rule_keys = frozenset(rule_keys)
+        self._characters = 0
+
+    def __missing__(self, keys: tuple[str, ...]) -> Shape:
+        # Keys with ids in them make every span a new shape, so the memory of them is bounded.
+        self._characters += sum(map(len, keys)) + 100 * len(keys) + 500
+        if self._characters > _MAX_REMEMBERED_CHARACTERS:
+            self.clear()
+            self._characters = 0
+        shape = self[keys] = Shape(dict.fromkeys(keys), self.dialects, self._retry_keys)
+        shape.has_retry_keys |= not self._rule_keys.isdisjoint(keys)
+        return shape
+
+
+def _first_source(dialects: Sequence[Dialect], slot: str, keys: Collection[str]) -> Source | None:
+    return next(filter(None, (dialect.source(slot, keys) for dialect in dialects)), None)
+
+
+def _matching(keys: Sequence[str], patterns: Sequence[re.Pattern[str]]) -> Source | None:
+    return _object_of([key for key in keys if any(pattern.fullmatch(key) for pattern in patterns)])
+
+
+def _object_of(keys: Sequence[str]) -> Source | None:
+    def read(attributes: Attributes) -> Attributes:
+        return {key: attributes[key] for key in keys}
+
+    return Source(tuple(keys), read) if keys else None

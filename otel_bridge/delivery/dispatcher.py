@@ -1,0 +1,159 @@
+"""The threads that empty an outbox."""
+
+import contextlib
+import threading
+import time
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+
+from opentelemetry import context
+
+from otel_bridge.delivery.narrowing import Narrower
+from otel_bridge.delivery.outbox import Label, Outbox, Rejected
+from otel_bridge.delivery.protocol import SENDER_THREAD, Backend, Unanswered
+from otel_bridge.delivery.schedule import Schedule
+from otel_bridge.notices import Notices, logger
+from otel_bridge.settings import DeliverySettings
+
+_LABELS_PER_PAGE = 256
+
+
+class Dispatcher:
+    def __init__(
+        self, outbox: Outbox, backend: Backend, settings: DeliverySettings, notices: Notices
+    ) -> None:
+        self._outbox = outbox
+        self._backend = backend
+        self._notices = notices
+        self._narrower = Narrower(backend, settings)
+        self._schedule = Schedule(settings)
+        self._max_threads = settings.max_in_flight
+        lock = threading.RLock()
+        self._work = threading.Condition(lock)
+        self._progress = threading.Condition(lock)
+        self._threads: list[threading.Thread] = []
+        self._sending = 0
+        self._stopped = False
+        self.successes = 0
+        self.failures = 0
+        # Why the latest request failed; None if it did not.
+        self.trouble: str | None = None
+        with self._work:
+            self._add_thread()
+
+    def wake(self) -> None:
+        """Says that the outbox has new parcels."""
+        with self._work:
+            self._work.notify()
+
+    def hurry(self) -> None:
+        with self._work:
+            self._schedule.hurry()
+            self._work.notify()
+
+    def wait_until(self, done: Callable[[], bool], timeout: float) -> bool:
+        """`done` is asked again whenever a request ends."""
+        with self._progress:
+            return self._progress.wait_for(done, max(timeout, 0))
+
+    def drain(self, timeout: float) -> bool:
+        """Waits for an empty outbox."""
+        return self.wait_until(lambda: not self._outbox.labels(0, 1), timeout)
+
+    def stop(self) -> None:
+        """A request in flight is left behind; its parcels stay in the outbox."""
+        with self._work:
+            self._stopped = True
+            self._work.notify_all()
+            if not self._sending:
+                self._backend.close()
+
+    def _add_thread(self) -> None:
+        thread = threading.Thread(target=self._run, name=f"{SENDER_THREAD}-{len(self._threads)}", daemon=True)
+        with contextlib.suppress(RuntimeError):  # None can start while the interpreter exits.
+            thread.start()
+            self._threads.append(thread)
+
+    def _run(self) -> None:
+        context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+        while batch := self._next_batch():
+            try:
+                rejected = self._deliver(batch)
+                with self._work:
+                    if not self._stopped:
+                        self._outbox.settle(batch, rejected)
+                    self._succeeded(batch, rejected)
+            except Unanswered as failure:
+                self._failed(batch, failure)
+            except Exception as error:
+                self._failed(batch, Unanswered(f"{type(error).__name__}: {error}", may_be_content=True))
+
+    def _next_batch(self) -> list[Label]:
+        with self._work:
+            while not self._stopped:
+                now = time.monotonic()
+                wake_at = self._schedule.next_change(now)
+                try:
+                    if batch := self._claim(now):
+                        return batch
+                except Exception as error:
+                    self._notices.warn("outbox", "cannot read the outbox: %s", error)
+                    wake_at = now + 1
+                self._work.wait(None if wake_at is None else wake_at - now)
+        return []
+
+    def _claim(self, now: float) -> list[Label]:
+        if not self._schedule.may_send(now):
+            return []
+        batch = self._schedule.claim(self._labels(), now, self._narrower.max_bytes)
+        if batch:
+            self._sending += 1
+            if self._sending == len(self._threads) < self._max_threads:
+                self._add_thread()
+            if self._outbox.labels(batch[-1].id, 1):
+                self._work.notify()
+        return batch
+
+    def _labels(self) -> Iterator[Label]:
+        after = 0
+        while page := self._outbox.labels(after, _LABELS_PER_PAGE):
+            yield from page
+            after = page[-1].id
+
+    def _deliver(self, batch: Sequence[Label]) -> list[Rejected]:
+        ends = list(accumulate(label.records for label in batch))
+        if not ends[-1]:
+            return []
+        self._backend.check_version()
+        lines = self._outbox.read(batch)
+        rejections = self._narrower.send(lines, ends[-1])
+        records = lines.split(b"\n") if rejections else []
+        return [
+            Rejected(batch[bisect_right(ends, r.index)].id, records[r.index], r.code, r.message)
+            for r in rejections
+        ]
+
+    def _succeeded(self, batch: Sequence[Label], rejected: Sequence[Rejected]) -> None:
+        if rejected:
+            first = rejected[0]
+            self._notices.warn("rejected", "the backend rejected a record: %s: %s", first.code, first.message)
+            self._notices.tally("%d records lost: the backend rejected them", len(rejected))
+        if self._schedule.failures > 1:
+            logger.info("%s is taking records again", self._backend.name)
+        self._schedule.succeeded(batch, time.monotonic())
+        self._sending -= 1
+        self.successes += 1
+        self.trouble = None
+        self._progress.notify_all()
+
+    def _failed(self, batch: Sequence[Label], failure: Unanswered) -> None:
+        if not self._stopped:
+            topic = f"delivery {failure.status or type(failure.__cause__).__name__}"
+            self._notices.warn(topic, "records are waiting for %s: %s", self._backend.name, failure)
+        with self._work:
+            self._schedule.failed(batch, failure, time.monotonic())
+            self._sending -= 1
+            self.failures += 1
+            self.trouble = str(failure)
+            self._progress.notify_all()

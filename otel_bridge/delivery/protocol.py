@@ -1,0 +1,225 @@
+"""The `/v1/records` protocol: one request, and what its answer means."""
+
+import gzip
+import logging
+import ssl
+import threading
+import time
+from email.utils import parsedate_to_datetime
+from typing import Any, NamedTuple
+
+import httpx
+import msgspec
+
+from otel_bridge.configuration import read_token
+from otel_bridge.errors import BridgeError, SettingError
+from otel_bridge.notices import printable
+from otel_bridge.records.kinds import FORMAT_VERSION
+from otel_bridge.settings import DEFAULT_ENDPOINT, DeliverySettings
+
+SENDER_THREAD = "otel-bridge-sender"
+_MAX_REPLY_BYTES = 16 << 20
+_MAX_RETRY_AFTER_SECONDS = 600.0
+_HINTS = {
+    401: "check the API key",
+    403: "check the API key and its permissions",
+    404: "check the endpoint's path",
+    407: "check the proxy's credentials",
+}
+# With these the server speaks of itself, whatever the batch holds.
+_ABOUT_THE_SERVER = (401, 404, 405, 407, 429, 503)
+
+# httpx logs every request at INFO. An app that sends its logs to us must not hear about our sending.
+logging.getLogger("httpx").addFilter(lambda _: not threading.current_thread().name.startswith(SENDER_THREAD))
+
+
+class Rejection(msgspec.Struct):
+    index: int
+    code: Any = "rejected"
+    message: Any = ""
+
+
+class Unanswered(BridgeError):
+    """The server did not answer for the records, so they wait."""
+
+    def __init__(
+        self, message: str, *, status: int = 0, retry_after: float = 0.0, may_be_content: bool = False
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+        self.may_be_content = may_be_content
+
+
+class Refused(Unanswered):
+    """The server refused the batch as a whole, as too large or malformed."""
+
+
+class _Receipt(msgspec.Struct):
+    accepted: int | None = None
+    rejected: list[Rejection] | None = None
+
+
+class _Limits(msgspec.Struct):
+    record_format_versions: list[int]
+
+
+class _Capabilities(msgspec.Struct):
+    limits: _Limits
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: httpx.Headers
+    body: bytes
+
+    @property
+    def is_page(self) -> bool:
+        return "html" in self.headers.get("content-type", "") or self.body.lstrip().startswith(b"<")
+
+
+class Backend:
+    """Safe to share between threads."""
+
+    def __init__(self, settings: DeliverySettings, *, direct: bool = False) -> None:
+        endpoint = settings.endpoint or httpx.URL(DEFAULT_ENDPOINT)
+        base_path = endpoint.path.rstrip("/").removesuffix("/v1/records")
+        self._records_url = endpoint.copy_with(path=f"{base_path}/v1/records")
+        self._capabilities_url = endpoint.copy_with(path=f"{base_path}/v1/capabilities")
+        # Without credentials or query, for the log.
+        self.name = f"{endpoint.scheme}://{endpoint.netloc.decode()}{base_path}"
+        self._settings = settings
+        self._accepts_our_version = False
+        self._secret()
+        try:
+            self._client = httpx.Client(
+                headers=[("user-agent", "otel-bridge"), *settings.headers],
+                verify=_tls_context(settings, endpoint),
+                proxy=settings.proxy,
+                trust_env=not direct and settings.endpoint is not None,
+                timeout=settings.timeout,
+                limits=httpx.Limits(max_connections=None, max_keepalive_connections=settings.max_in_flight),
+            )
+        except (ImportError, ValueError, httpx.InvalidURL) as error:
+            raise SettingError(f"cannot use the proxy settings: {type(error).__name__}") from None
+
+    def format_versions(self) -> list[int] | None:
+        """The versions that the server lists; None if it gives no readable list."""
+        reply = self._request("GET", self._capabilities_url, None)
+        try:
+            return msgspec.json.decode(reply.body, type=_Capabilities).limits.record_format_versions
+        except (ValueError, RecursionError, msgspec.DecodeError):
+            return None
+
+    def check_version(self) -> None:
+        if self._accepts_our_version:
+            return
+        versions = self.format_versions()
+        if versions is not None and FORMAT_VERSION not in versions:
+            raise Unanswered(f"it accepts format versions {versions[:10]}, and we write {FORMAT_VERSION}")
+        self._accepts_our_version = True
+
+    def post(self, lines: bytes, count: int) -> list[Rejection]:
+        """Sends `count` records, given one a line. Returns those that the server rejected."""
+        body = b"".join((b"[", memoryview(lines.replace(b"\n", b","))[:-1], b"]"))
+        reply = self._request("POST", self._records_url, body)
+        if not 200 <= reply.status < 300:
+            raise self._failure(reply)
+        if reply.body.strip() in (b"", b"{}"):
+            return []
+        try:
+            receipt = msgspec.json.decode(reply.body, type=_Receipt)
+        except (ValueError, RecursionError, msgspec.DecodeError):
+            receipt = _Receipt()
+        if receipt.accepted is None and receipt.rejected is None:
+            found = "a web page" if reply.is_page else "something"
+            raise Unanswered(
+                f"it answered {reply.status} with {found} that is not a receipt", may_be_content=True
+            )
+        rejected = {r.index: r for r in receipt.rejected or () if 0 <= r.index < count}
+        accounted_for = count if receipt.accepted is None else receipt.accepted + len(rejected)
+        if accounted_for < count or any(r.index not in rejected for r in receipt.rejected or ()):
+            raise Unanswered(
+                f"its receipt does not account for the {count} records sent", may_be_content=True
+            )
+        return [Rejection(r.index, self._quote(r.code), self._quote(r.message)) for r in rejected.values()]
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _secret(self) -> str | None:
+        file = self._settings.api_key_file
+        return read_token(file) if file and not self._settings.api_key else self._settings.api_key
+
+    def _request(self, method: str, url: httpx.URL, body: bytes | None) -> Reply:
+        headers = {} if body is None else {"content-type": "application/json"}
+        if body is not None and self._settings.compression == "gzip":
+            body, headers["content-encoding"] = gzip.compress(body, 1), "gzip"
+        try:
+            if key := self._secret():
+                headers["authorization"] = f"Bearer {key}"
+            with self._client.stream(method, url, content=body, headers=headers) as response:
+                return Reply(response.status_code, response.headers, self._read(response))
+        except SettingError as error:
+            raise Unanswered(str(error)) from error
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            self._accepts_our_version = False  # It may come back as another release.
+            raise Unanswered(f"cannot connect: {self._quote(error)}") from error
+        except (httpx.HTTPError, OSError) as error:
+            raise Unanswered(f"{type(error).__name__}: {self._quote(error)}", may_be_content=True) from error
+
+    def _read(self, response: httpx.Response) -> bytes:
+        body, deadline = bytearray(), time.monotonic() + self._settings.timeout
+        for chunk in response.iter_bytes():
+            body += chunk
+            if len(body) > _MAX_REPLY_BYTES or time.monotonic() > deadline:
+                raise httpx.ReadTimeout("the reply does not end")
+        return bytes(body)
+
+    def _failure(self, reply: Reply) -> Unanswered:
+        status = reply.status
+        detail = "a web page" if reply.is_page else self._quote(reply.body.decode(errors="replace").strip())
+        if is_redirect := 300 <= status < 400:
+            location = reply.headers.get("location", "").partition("?")[0]
+            detail = f"a redirect to {self._quote(location)}, which is not followed; correct the endpoint"
+        message = "; ".join(filter(None, (f"it answered {status}", detail, _HINTS.get(status))))
+        # A page with a 400 comes from a proxy that has not read the records.
+        is_refusal = status == 413 or (status in (400, 422) and not reply.is_page)
+        return (Refused if is_refusal else Unanswered)(
+            message,
+            status=status,
+            retry_after=retry_after_seconds(reply.headers.get("retry-after", ""), time.time()),
+            may_be_content=not is_redirect and status not in _ABOUT_THE_SERVER,
+        )
+
+    def _quote(self, said: object) -> str:
+        """What the other side said, fit for the log even if it echoes our credentials."""
+        text = str(said)
+        for secret in (self._secret(), *(value for _, value in self._settings.headers)):
+            text = text.replace(secret, "[secret]") if secret and len(secret) > 3 else text
+        return printable(text)
+
+
+def retry_after_seconds(header: str, now: float) -> float:
+    try:
+        seconds = float(header) if header[:1].isdigit() else parsedate_to_datetime(header).timestamp() - now
+    except (ValueError, OverflowError):
+        return 0.0
+    return min(max(seconds, 0.0), _MAX_RETRY_AFTER_SECONDS)
+
+
+def _tls_context(settings: DeliverySettings, endpoint: httpx.URL) -> ssl.SSLContext:
+    if settings.client_key and not settings.client_cert:
+        raise SettingError("client-key needs client-cert")
+    try:
+        if settings.ca_file:
+            context = ssl.create_default_context(cafile=settings.ca_file)
+        elif endpoint.scheme == "https":
+            context = httpx.create_ssl_context()
+        else:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Never used; spares loading the CA bundle.
+        if settings.client_cert:
+            context.load_cert_chain(settings.client_cert, settings.client_key, password="")
+    except OSError as error:
+        raise SettingError(f"cannot load ca-file, client-cert or client-key: {error}") from None
+    return context

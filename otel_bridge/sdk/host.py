@@ -1,0 +1,82 @@
+"""Reads the options, and gives each process a pipeline of its own."""
+
+import os
+import sys
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+from otel_bridge import configuration
+from otel_bridge.errors import SettingError
+from otel_bridge.notices import logger
+from otel_bridge.sdk.pipeline import Options, Pipeline
+
+_GROUPS = tuple(Options.__annotations__.values())
+
+
+class Host:
+    """A bad argument raises. A bad variable or config file only turns sending off: the app must start."""
+
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        fields = {field.name: field for field in configuration.fields(*_GROUPS)}
+        for name, value in arguments.items():
+            if name not in fields and name != "config":
+                raise TypeError(f"unexpected keyword argument {name!r}")
+            if name in fields and value is not None:
+                configuration.parse_field(fields[name], value, name)
+        self._pipelines: dict[int, Pipeline] = {}
+        self._options: Options | None = None
+        try:
+            config = configuration.read_config(arguments.get("config"))
+            self._options = Options(*(configuration.load(group, arguments, config) for group in _GROUPS))
+            self._pipelines[os.getpid()] = Pipeline(self._options)
+        except SettingError as error:
+            self._options = None
+            logger.error("otel-bridge will send nothing: %s", error)
+        if hasattr(os, "register_at_fork"):
+            revive = weakref.WeakMethod(self.pipeline)
+            os.register_at_fork(after_in_child=lambda: (method := revive()) and method())
+
+    def pipeline(self) -> Pipeline | None:
+        """Looked up by process id, because a fork made from C runs no hooks.
+
+        The parent's pipeline stays behind untouched: its locks may be held, and its spans are
+        the parent's to send.
+        """
+        return self._pipelines.get(os.getpid()) or self._start_in_child()
+
+    def _start_in_child(self) -> Pipeline | None:
+        if self._options is None:
+            return None
+        try:
+            started = Pipeline(self._options)
+        except Exception as error:
+            self._options = None
+            logger.error("otel-bridge will send nothing from this process: %s", error)
+            return None
+        pipeline = self._pipelines.setdefault(os.getpid(), started)
+        if pipeline is not started:
+            started.shut_down(0)
+        if util := sys.modules.get("multiprocessing.util"):
+            # Its workers leave through os._exit, which skips the SDK's shutdown.
+            util.register_after_fork(self, Host._shut_down_with_worker)
+        return pipeline
+
+    def _shut_down_with_worker(self) -> None:
+        sys.modules["multiprocessing.util"].Finalize(None, self.shut_down, (30_000,), exitpriority=0)
+
+    def flush(self, timeout_millis: float | None) -> bool:
+        pipeline = self.pipeline()
+        return pipeline is not None and pipeline.flush(_seconds(timeout_millis))
+
+    def shut_down(self, timeout_millis: float | None) -> None:
+        if pipeline := self.pipeline():
+            try:
+                pipeline.shut_down(_seconds(timeout_millis))
+            except Exception:
+                pipeline.report_fault()
+        self._options = None
+
+
+def _seconds(timeout_millis: float | None) -> float:
+    return 30.0 if timeout_millis is None else min(max(timeout_millis / 1000, 0), 86400)

@@ -1,0 +1,251 @@
+"""One process's traces, outbox and threads."""
+
+import contextlib
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from opentelemetry.sdk.trace import ReadableSpan
+
+from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
+from otel_bridge.assembly.memory import MemoryTraces
+from otel_bridge.assembly.parcels import Parcel
+from otel_bridge.books import LOGS, SPANS, Books
+from otel_bridge.delivery.dispatcher import Dispatcher
+from otel_bridge.delivery.outbox import MemoryOutbox
+from otel_bridge.delivery.protocol import Backend
+from otel_bridge.notices import Notices, logger
+from otel_bridge.sdk.reading import Reader
+from otel_bridge.settings import DeliverySettings, GraphSettings, ProcessSettings, WaitSettings
+from otel_bridge.spans import ENDED, RUNNING, Span
+
+Item = TypeVar("Item")
+
+EXPORT_WAIT_SECONDS = 2.0
+_TICK_SECONDS = 0.5
+_WAKE_AT_LENGTH = 512
+# An ended SDK span holds about this much, and is not weighed until it is read.
+_BYTES_PER_HANDED_OVER = 4096
+
+
+class Options(NamedTuple):
+    graph: GraphSettings
+    waits: WaitSettings
+    delivery: DeliverySettings
+    process: ProcessSettings
+
+
+class Pipeline:
+    """The app's threads touch only `started` and the two queues, which need no lock."""
+
+    def __init__(self, options: Options, clock: Callable[[], float] = time.monotonic) -> None:
+        self.started: dict[int, tuple[ReadableSpan, float]] = {}
+        self.clock = clock
+        self._ended: deque[ReadableSpan] = deque()
+        self._emitted: deque[Any] = deque()
+        # What did not fit in the queues: the trace ids of spans, and a count of log records.
+        self._spilled: deque[int] = deque()
+        self._spilled_logs = 0
+        self._max_queued = max(_WAKE_AT_LENGTH, options.process.max_memory // _BYTES_PER_HANDED_OVER)
+        self._options = options
+        self._notices = Notices()
+        self._reader = Reader()
+        self._traces = MemoryTraces(
+            Assembler(options.graph, options.waits, in_process=True), options.process.max_memory
+        )
+        self._outbox = MemoryOutbox()
+        self._dispatcher = Dispatcher(
+            self._outbox, Backend(options.delivery), options.delivery, self._notices
+        )
+        self._lock = threading.RLock()
+        self._wake = threading.Event()
+        self.closed = False
+        self._gave_up_at_success = -1
+        self._flushes: deque[threading.Event] = deque()
+        self._thread = threading.Thread(target=self._run, name="otel-bridge-placer", daemon=True)
+        with contextlib.suppress(RuntimeError):  # None can start while the interpreter exits.
+            self._thread.start()
+
+    def hand_over_span(self, span: ReadableSpan) -> None:
+        queued = len(self._ended)
+        if self.closed:
+            self._report(Books({"spans.lost.shutdown": 1}))
+        elif queued < self._max_queued:
+            self._ended.append(span)
+        elif len(self._spilled) < 16 * self._max_queued:
+            self._spilled.append(span.context.trace_id)
+        else:
+            self._report(Books({"spans.lost.memory": 1}))
+        if queued == _WAKE_AT_LENGTH:
+            self._wake.set()
+
+    def hand_over_log(self, emitted: Any) -> None:
+        queued = len(self._emitted)
+        if queued >= self._max_queued or self.closed:
+            self._spilled_logs += 1
+            return
+        self._emitted.append(emitted)
+        if queued == _WAKE_AT_LENGTH:
+            self._wake.set()
+
+    def export(self, sources: Sequence[ReadableSpan]) -> bool:
+        """Places what can be placed, and gives a healthy server a moment to take it."""
+        deadline = time.monotonic() + EXPORT_WAIT_SECONDS
+        with self._lock:
+            if self.closed:
+                self._report(Books({"spans.lost.shutdown": len(sources)}))
+                return False
+            first_id = self._outbox.last_id + 1
+            self._take_logs()
+            took_all = self._take_spans(self._read(sources, ENDED), deadline)
+            parcel_ids = range(first_id, self._outbox.last_id + 1)
+        if parcel_ids:
+            self._wait_for_healthy_server(lambda: not self._outbox.holds_any(parcel_ids), deadline)
+        return took_all
+
+    def flush(self, timeout: float) -> bool:
+        """Whether all that could be placed reached the server in time. Never overstays `timeout`."""
+        deadline = time.monotonic() + timeout
+        if not self.closed:
+            placed = threading.Event()
+            self._flushes.append(placed)
+            self._wake.set()
+            if not placed.wait(timeout):
+                return False
+            parcel_ids = range(self._outbox.last_id + 1)
+            self._dispatcher.wait_until(
+                lambda: not self._outbox.holds_any(parcel_ids), deadline - time.monotonic()
+            )
+            return not self._outbox.holds_any(parcel_ids)
+        return not self._outbox.weight
+
+    def shut_down(self, timeout: float) -> None:
+        deadline = time.monotonic() + min(timeout, self._options.delivery.shutdown_timeout)
+        if self.closed:
+            return
+        self.closed = True
+        self._wake.set()
+        with self._lock:
+            self._take_handed_over(END_OF_TIME, deadline)
+            self._send(self._traces.tick(END_OF_TIME))
+        self._dispatcher.hurry()
+        delivered = self._dispatcher.drain(deadline - time.monotonic())
+        self._dispatcher.stop()
+        self._notices.flush(everything=True)
+        if not delivered:
+            logger.warning(
+                "%d records were not sent before shutdown: %s",
+                self._outbox.books["records.waiting"],
+                self._dispatcher.trouble or "the backend was too slow",
+            )
+
+    def report_fault(self) -> None:
+        self._notices.warn("fault", "spans may be lost to an internal error", exc_info=True)
+
+    def _run(self) -> None:
+        while not self.closed:
+            self._wake.wait(_TICK_SECONDS)
+            self._wake.clear()
+            flushes = _drained(self._flushes)
+            try:
+                with self._lock:
+                    if not self.closed:
+                        now = self.clock()
+                        self._take_handed_over(now, time.monotonic() + EXPORT_WAIT_SECONDS)
+                        self._send(self._traces.tick(now))
+            except Exception:
+                self.report_fault()
+            for flush in flushes:
+                flush.set()
+
+    def _take_handed_over(self, now: float, deadline: float) -> None:
+        # In this order, a span that ends meanwhile is seen twice rather than not at all, and
+        # the log records of every span that is taken are taken too.
+        started = self.started.copy()
+        ended = _drained(self._ended)
+        self._take_logs()
+        for trace_id in _drained(self._spilled):
+            self._traces.refuse(f"{trace_id:032x}", self.clock())
+        long_running = [
+            key for key, (_, since) in started.items() if now - since >= self._options.process.open_after
+        ]
+        announced = self._read([started[key][0] for key in long_running], RUNNING)
+        for key in long_running:
+            self.started.pop(key, None)
+            del started[key]
+        running = {f"{span_id:016x}" for span_id in started} if ended else set()
+        self._take_spans(self._read(ended, ENDED) + announced, deadline, running)
+
+    def _read(self, sources: Iterable[ReadableSpan], state: int) -> list[Span]:
+        spans, books = [], self._traces.books
+        for source in sources:
+            try:
+                span, loss = self._reader.span(source, state), "invalid"
+            except Exception:
+                span, loss = None, "untranslatable"
+            if span:
+                spans.append(span)
+            elif state == ENDED:
+                books.lose(SPANS, loss)
+        return spans
+
+    def _take_logs(self) -> None:
+        books = self._traces.books
+        spilled, self._spilled_logs = self._spilled_logs, 0
+        books.lose(LOGS, "quota", spilled)
+        for emitted in _drained(self._emitted):
+            try:
+                if record := self._reader.log_record(emitted):
+                    self._traces.add_logs([record], self.clock())
+            except Exception:
+                books.lose(LOGS, "untranslatable")
+
+    def _take_spans(self, spans: list[Span], deadline: float, running: Collection[str] = ()) -> bool:
+        """Takes as many as there is room for, and lets delivery make more before it drops any."""
+        start = 0
+        while start < len(spans):
+            if self._room() <= 0:
+                self._wait_for_healthy_server(lambda: self._room() > 0, deadline)
+            end, room = start, self._room()
+            while end < len(spans) and room > 0:
+                room -= spans[end].weight
+                end += 1
+            if end == start:
+                break
+            # A parent further on is as good as held.
+            expected = running if end == len(spans) else {span.span_id for span in spans[end:]} | {*running}
+            self._send(self._traces.add_spans(spans[start:end], self.clock(), expected))
+            start = end
+        for span in spans[start:]:
+            if span.state == ENDED:
+                self._traces.refuse(span.trace_id, self.clock())
+        self._send(())
+        return start == len(spans)
+
+    def _room(self) -> int:
+        return self._options.process.max_memory - self._traces.weight - self._outbox.weight
+
+    def _send(self, parcels: Sequence[Parcel]) -> None:
+        if parcels:
+            self._outbox.add(parcels)
+            self._dispatcher.wake()
+        books, self._traces.books = self._traces.books, Books()
+        self._report(books)
+
+    def _report(self, books: Books) -> None:
+        books.report_losses(self._notices)
+        self._notices.flush()
+
+    def _wait_for_healthy_server(self, done: Callable[[], bool], deadline: float) -> None:
+        """After a failure or a timeout, the app is not kept waiting again until a send succeeds."""
+        dispatcher = self._dispatcher
+        if dispatcher.trouble or dispatcher.successes == self._gave_up_at_success:
+            return
+        if not dispatcher.wait_until(lambda: done() or bool(dispatcher.trouble), deadline - time.monotonic()):
+            self._gave_up_at_success = dispatcher.successes
+
+
+def _drained(queue: deque[Item]) -> list[Item]:
+    return [queue.popleft() for _ in range(len(queue))]

@@ -1,0 +1,64 @@
+from typing import Any
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+
+from otel_bridge.sdk.exporter import ExecutionGraphExporter
+from otel_bridge.sdk.host import Host
+
+_SAMPLED = 0x01
+
+
+class ExecutionGraphProcessor(SpanProcessor):
+    """Like the exporter under a batch processor, but also shows the steps that are still running.
+
+    Takes the same arguments as `ExecutionGraphExporter`.
+    """
+
+    def __init__(self, endpoint: str | None = None, api_key: str | None = None, **settings: Any) -> None:
+        self._host = Host({"endpoint": endpoint, "api_key": api_key or None, **settings})
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        context = span.context
+        if context.trace_flags & _SAMPLED and (pipeline := self._host.pipeline()) and not pipeline.closed:
+            pipeline.started[context.span_id] = span, pipeline.clock()
+
+    def on_end(self, span: ReadableSpan) -> None:
+        context = span.context
+        if context and context.trace_flags & _SAMPLED and (pipeline := self._host.pipeline()):
+            pipeline.hand_over_span(span)
+            pipeline.started.pop(context.span_id, None)
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        """Whether every finished trace reached the server in time."""
+        return self._host.flush(timeout_millis)
+
+    def shutdown(self) -> None:
+        self._host.shut_down(None)
+
+
+class ExecutionGraphLogProcessor:
+    """A log record processor that gives each record to its span's step, as it is emitted.
+
+    It does not subclass the SDK's `LogRecordProcessor`, whose module differs between releases.
+    """
+
+    def __init__(self, spans_to: ExecutionGraphExporter | ExecutionGraphProcessor) -> None:
+        self._host = spans_to._host
+
+    def on_emit(self, log_record: Any) -> None:
+        if log_record.log_record.span_id and (pipeline := self._host.pipeline()):
+            pipeline.hand_over_log(log_record)
+
+    # The name of `on_emit` before SDK 1.35.
+    emit = on_emit
+
+    def enabled(self, *_: Any, **__: Any) -> bool:
+        return True
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        """Records leave with their spans, so there is nothing to flush."""
+        return True
+
+    def shutdown(self) -> None:
+        """The exporter or span processor owns the pipeline, and shuts it down."""

@@ -1,0 +1,148 @@
+"""The settings that the exporter and the program share."""
+
+import fnmatch
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import httpx
+
+from otel_bridge.configuration import (
+    at_least,
+    count,
+    duration,
+    existing_file,
+    one_of,
+    setting,
+    size,
+    switch,
+    text,
+    token,
+)
+
+DEFAULT_ENDPOINT = "http://127.0.0.1:4320"
+
+
+def url(written: Any) -> httpx.URL:
+    try:
+        parsed = httpx.URL(text(written).strip())
+        usable = parsed.scheme in ("http", "https") and re.fullmatch(rb"[\w.:-]+", parsed.raw_host)
+    except httpx.InvalidURL:
+        usable = False
+    if not usable or (parsed.port or 0) > 65535:
+        raise ValueError("expected a URL such as https://graphs.example.com")
+    return parsed
+
+
+def header(written: Any) -> tuple[str, str]:
+    name, *value = re.split("[=:]", written, maxsplit=1) if isinstance(written, str) else written
+    if not value or not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name.strip(), re.ASCII):
+        raise ValueError("expected NAME=VALUE")
+    return name.strip(), token(value[0])
+
+
+def glob(written: Any) -> re.Pattern[str]:
+    return re.compile(fnmatch.translate(text(written)))
+
+
+def caseless_glob(written: Any) -> re.Pattern[str]:
+    return re.compile(fnmatch.translate(text(written)), re.IGNORECASE)
+
+
+def expression(written: Any) -> re.Pattern[str]:
+    return written if isinstance(written, re.Pattern) else re.compile(text(written))
+
+
+class RetryRule(NamedTuple):
+    """The user's word on the spans that match `name` and carry `attribute`."""
+
+    name: re.Pattern[str]
+    attribute: str | None
+    value: re.Pattern[str] | None
+    retryable: bool
+    key: str | None
+
+
+def retry_rule(written: Any) -> RetryRule:
+    """A table, or the same as text: `name=charge*,retryable=false`."""
+    if isinstance(written, str):
+        written = dict(part.strip().partition("=")[::2] for part in re.split(r",(?= *\w+=)", written))
+    known = RetryRule._fields
+    if not isinstance(written, Mapping) or not written.keys() <= set(known):
+        raise ValueError("expected a table with the keys " + ", ".join(known))
+    if "name" not in written and "attribute" not in written:
+        raise ValueError("a rule needs a name or an attribute")
+    if "value" in written and "attribute" not in written:
+        raise ValueError("value needs an attribute")
+    return RetryRule(
+        glob(written.get("name", "*")),
+        text(written["attribute"]) if "attribute" in written else None,
+        caseless_glob(str(written["value"])) if "value" in written else None,
+        switch(written.get("retryable", True)),
+        text(written["key"]) if "key" in written else None,
+    )
+
+
+Patterns = tuple[re.Pattern[str], ...]
+
+
+@dataclass(frozen=True)
+class GraphSettings:
+    ids: str = setting(
+        "trace", one_of("trace", "derived"), "'derived' keeps every graph off the OpenTelemetry trace id"
+    )
+    max_slot: int = setting("1MiB", at_least("4KiB", size), "the most that one slot keeps")
+    observe_retries: bool = setting(True, switch, "group a repeat of a failed call with no other evidence")
+    retry_rules: tuple[RetryRule, ...] = setting(
+        (), retry_rule, "say which spans retry, as name=GLOB,retryable=false", many=True
+    )
+    retry_counters: tuple[str, ...] = setting((), text, "an attribute that counts attempts", many=True)
+    input_keys: tuple[str, ...] = setting((), text, "an attribute that holds a span's input", many=True)
+    output_keys: tuple[str, ...] = setting((), text, "an attribute that holds a span's output", many=True)
+    capture_content: bool = setting(True, switch, "false keeps only structure, timing and status")
+    redact_defaults: bool = setting(True, switch, "redact authorization, cookies and URL credentials")
+    redact_keys: Patterns = setting((), caseless_glob, "redact values whose key matches this glob", many=True)
+    redact_patterns: Patterns = setting((), expression, "redact text that matches this regex", many=True)
+    filter_names: Patterns = setting((), glob, "leave out spans whose name matches this glob", many=True)
+    filter_scopes: Patterns = setting((), glob, "leave out spans whose scope matches this glob", many=True)
+    drop_traces: Patterns = setting(
+        (), glob, "leave out traces whose root's name, route or path matches this glob", many=True
+    )
+
+
+@dataclass(frozen=True)
+class WaitSettings:
+    settle: float = setting("10s", duration, "silence before spans that lead to a root are placed")
+    orphan_wait: float = setting("30s", duration, "silence before spans with a missing remote parent are")
+    max_wait: float = setting("10m", duration, "silence before spans with a missing local parent are")
+    remember: float = setting("1h", duration, "how long a trace is remembered after its last arrival")
+
+
+@dataclass(frozen=True)
+class DeliverySettings:
+    # URLs may hold credentials, so they are never echoed.
+    endpoint: httpx.URL | None = setting(None, url, "the backend's base URL", secret=True)
+    api_key: str | None = setting(None, token, "sent as a bearer token", secret=True)
+    api_key_file: Path | None = setting(None, existing_file, "a file with the key, read for each request")
+    headers: tuple[tuple[str, str], ...] = setting(
+        (), header, "an extra header, as NAME=VALUE", many=True, secret=True
+    )
+    ca_file: Path | None = setting(None, existing_file, "PEM certificates that vouch for the backend")
+    client_cert: Path | None = setting(None, existing_file, "a PEM certificate to show the backend")
+    client_key: Path | None = setting(None, existing_file, "its PEM key, if in another file")
+    proxy: httpx.URL | None = setting(None, url, "a proxy, in place of HTTPS_PROXY and the like", secret=True)
+    compression: str = setting("none", one_of("none", "gzip"), "none or gzip, for requests to the backend")
+    timeout: float = setting("30s", at_least("1ms", duration), "how long the backend may stay silent")
+    max_batch_records: int = setting(5000, count, "the most records in one request")
+    max_batch_bytes: int = setting("4MiB", at_least("1KiB", size), "the most bytes in one request")
+    max_in_flight: int = setting(8, count, "the most requests to the backend at once")
+    max_backoff: float = setting("30s", at_least("1ms", duration), "the longest pause between tries")
+    shutdown_timeout: float = setting("5s", duration, "how long delivery may go on at exit")
+
+
+@dataclass(frozen=True)
+class ProcessSettings:
+    max_memory: int = setting("64MiB", at_least("64KiB", size), "the most that the exporter holds")
+    open_after: float = setting("2s", duration, "how long a span runs before the processor announces it")

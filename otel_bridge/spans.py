@@ -1,0 +1,95 @@
+"""The span and log record that every source produces.
+
+Ids are lower-case hex. Attribute values are plain (see `records.canonical.plain`).
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+from otel_bridge.records.canonical import dump
+
+Attributes = dict[str, Any]
+
+# Span kinds and status codes, numbered as in OTLP.
+UNSPECIFIED, INTERNAL, SERVER, CLIENT, PRODUCER, CONSUMER = range(6)
+KIND_NAMES = dict(enumerate(("unspecified", "internal", "server", "client", "producer", "consumer")))
+UNSET, OK, ERROR = range(3)
+
+# How much of a span we have seen: all of it, only its start, or only its children.
+ENDED, RUNNING, MISSING = range(3)
+
+
+class Origin:
+    """The resource and instrumentation scope that many spans share."""
+
+    def __init__(self, resource: Attributes, scope: Attributes, resource_details: Attributes) -> None:
+        self.resource = resource
+        self.scope = {key: value for key, value in scope.items() if value}
+        self.resource_details = {key: value for key, value in resource_details.items() if value}
+        self.service = resource.get("service.name")
+
+    @cached_property
+    def resource_key(self) -> int:
+        """Equal for equal resources, in any process, and never 0."""
+        digest = blake2b(dump([self.resource, self.resource_details]), digest_size=7).digest()
+        return int.from_bytes(digest) + 1
+
+
+class Event(msgspec.Struct, gc=False):
+    name: str
+    time_ns: int
+    attributes: Attributes
+    dropped_attributes: int = 0
+
+
+class Link(msgspec.Struct, gc=False):
+    trace_id: str
+    span_id: str
+    attributes: Attributes
+    trace_state: str = ""
+    dropped_attributes: int = 0
+
+
+class Span(msgspec.Struct, gc=False):
+    trace_id: str
+    span_id: str
+    parent_id: str
+    name: str
+    kind: int
+    start_ns: int
+    end_ns: int
+    attributes: Attributes
+    origin: Origin
+    status: int = UNSET
+    status_message: str = ""
+    parent_is_remote: bool = False
+    events: Sequence[Event] = ()
+    links: Sequence[Link] = ()
+    trace_state: str = ""
+    # Attributes, events and links that the sender dropped; None when it dropped nothing.
+    dropped: tuple[int, int, int] | None = None
+    state: int = ENDED
+    # When it reached us, on our own clock, and about how many bytes it holds while it waits.
+    arrived: float = 0.0
+    weight: int = 0
+
+
+class LogRecord(msgspec.Struct, gc=False):
+    trace_id: str
+    span_id: str
+    time_ns: int
+    body: Any
+    attributes: Attributes
+    origin: Origin
+    event_name: str = ""
+    severity_number: int = 0
+    severity_text: str = ""
+    dropped_attributes: int = 0
+    # Orders a span's records that share a timestamp, and tells them from one record sent twice.
+    sequence: int = 0
+    arrived: float = 0.0
+    weight: int = 0
