@@ -45,6 +45,11 @@ def bears_token(authorization: str | None, token: str) -> bool:
     return matches and scheme.lower() == "bearer"
 
 
+def listen_failure(at: Address, error: Exception) -> BridgeError:
+    number = getattr(error, "errno", None) or 0
+    return BridgeError(f"cannot listen on {at}: {os.strerror(number) if number > 0 else error}")
+
+
 class WebServer:
     """Serves one application from a thread of its own. `address` has the port that was bound."""
 
@@ -56,8 +61,7 @@ class WebServer:
             self._loop.run_until_complete(web.TCPSite(self._runner, *at, ssl_context=tls).start())
         except OSError as error:
             self._close()
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
-            raise BridgeError(f"cannot listen on {at}: {cause}") from None
+            raise listen_failure(at, error) from None
         self.address = Address(at.host, self._runner.addresses[0][1])
         self._thread = threading.Thread(target=self._loop.run_forever, name=f"http-{at}", daemon=True)
         self._thread.start()

@@ -51,10 +51,14 @@ class StoreSettings:
 class ReceiverSettings:
     grpc: Address | None = setting("127.0.0.1:4317", address_or_off, "where OTLP/gRPC is received, or off")
     http: Address | None = setting("127.0.0.1:4318", address_or_off, "where OTLP/HTTP is received, or off")
-    admin: Address | None = setting("off", address_or_off, "a further address for health and metrics, without TLS")
+    admin: Address | None = setting(
+        "off", address_or_off, "a further address for health and metrics, without TLS"
+    )
     max_request: int = setting("64MiB", at_least("1KiB", size), "the largest request, after decompression")
     max_concurrent_requests: int = setting(64, count, "more requests than this are asked to retry")
-    cors_origins: Patterns = setting((), caseless_glob, "a browser origin that may send, as a glob", many=True)
+    cors_origins: Patterns = setting(
+        (), caseless_glob, "a browser origin that may send, as a glob", many=True
+    )
     receiver_token: str | None = setting(None, token, "the bearer token that senders must show", secret=True)
     receiver_token_file: Path | None = setting(None, existing_file, "a file with that token")
     tls_cert: Path | None = setting(None, existing_file, "a PEM certificate; turns TLS on for both receivers")

@@ -10,6 +10,8 @@ from otel_bridge.notices import Notices
 
 SPANS, LOGS, RECORDS = "spans", "logs", "records"
 
+# A filter on spans, a rule that drops traces, and Logfire's spans that announce a start or carry a log.
+FILTER_REASONS = ("span", "trace", "start_notice", "log")
 LOSS_REASONS = {
     "invalid": "their trace or span id is not valid",
     "conflicting_id": "another span of the trace has the same id",

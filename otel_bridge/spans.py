@@ -76,6 +76,8 @@ class Span(msgspec.Struct, gc=False):
     # When it reached us, on our own clock, and about how many bytes it holds while it waits.
     arrived: float = 0.0
     weight: int = 0
+    # Its number among the stored items of its trace, by which the collector finds its bytes again.
+    ticket: int = 0
 
 
 class LogRecord(msgspec.Struct, gc=False):
@@ -93,3 +95,4 @@ class LogRecord(msgspec.Struct, gc=False):
     sequence: int = 0
     arrived: float = 0.0
     weight: int = 0
+    ticket: int = 0

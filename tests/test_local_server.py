@@ -6,7 +6,10 @@ import threading
 from contextlib import closing
 
 import pytest
-from test_local_server_support import (
+
+from collector.network import Address
+from otel_bridge.errors import BridgeError
+from tests.test_local_server_support import (
     FIRST,
     handle,
     opening,
@@ -16,9 +19,6 @@ from test_local_server_support import (
     trace_id,
     value,
 )
-
-from collector.network import Address
-from otel_bridge.errors import BridgeError
 
 
 def test_graphs_outlive_a_restart(serve):

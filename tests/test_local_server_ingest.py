@@ -6,7 +6,12 @@ import json
 import random
 
 import pytest
-from test_local_server_support import (
+
+from collector.database import Database
+from collector.local import ingest
+from collector.local.schema import MIGRATIONS
+from collector.local.validation import validate
+from tests.test_local_server_support import (
     FIRST,
     GRANDCHILD,
     ROOT,
@@ -22,11 +27,6 @@ from test_local_server_support import (
     trace_id,
     value,
 )
-
-from collector.database import Database
-from collector.local import ingest
-from collector.local.schema import MIGRATIONS
-from collector.local.validation import validate
 
 HELLO = value(b"hello")
 

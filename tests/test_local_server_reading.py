@@ -1,7 +1,8 @@
 """The read routes."""
 
 import pytest
-from test_local_server_support import (
+
+from tests.test_local_server_support import (
     FIRST,
     GRANDCHILD,
     ROOT,

@@ -18,14 +18,18 @@ _REMOTENESS_KNOWN, _PARENT_IS_REMOTE = 0x100, 0x200
 _LARGEST_CACHED_ORIGIN = 16384
 
 
-def spans_of(group: Group, trace_id: str, arrived: float) -> list[Span]:
-    origin = origin_of(group)
-    return [_span(trace_pb2.Span.FromString(raw), trace_id, origin, arrived) for raw in group.items]
-
-
-def logs_of(groups: Sequence[Group], trace_id: str, arrived: float) -> list[LogRecord]:
+def spans_of(groups: Sequence[Group], trace_id: str, arrived: float, first_ticket: int) -> list[Span]:
     """`groups` is one request's share of a trace."""
-    records = []
+    spans: list[Span] = []
+    for group in groups:
+        origin = origin_of(group)
+        numbered = enumerate(map(trace_pb2.Span.FromString, group.items), first_ticket + len(spans))
+        spans += [_span(message, trace_id, origin, arrived, ticket) for ticket, message in numbered]
+    return spans
+
+
+def logs_of(groups: Sequence[Group], trace_id: str, arrived: float, first_ticket: int) -> list[LogRecord]:
+    records: list[LogRecord] = []
     seen: Counter[tuple[bytes, int]] = Counter()
     for group in groups:
         origin = origin_of(group)
@@ -46,6 +50,7 @@ def logs_of(groups: Sequence[Group], trace_id: str, arrived: float) -> list[LogR
                     record.dropped_attributes_count,
                     seen[record.span_id, time_ns],
                     arrived,
+                    ticket=first_ticket + len(records),
                 )
             )
     return records
@@ -87,7 +92,7 @@ def _parent_id(message: trace_pb2.Span) -> str:
     return parent.hex() if len(parent) == 8 and parent != NO_SPAN else ""
 
 
-def _span(message: trace_pb2.Span, trace_id: str, origin: Origin, arrived: float) -> Span:
+def _span(message: trace_pb2.Span, trace_id: str, origin: Origin, arrived: float, ticket: int) -> Span:
     parent_id, kind, flags, status = _parent_id(message), message.kind, message.flags, message.status
     says_remoteness = flags & (_REMOTENESS_KNOWN | _PARENT_IS_REMOTE)
     is_remote = flags & _PARENT_IS_REMOTE if says_remoteness else kind in (SERVER, CONSUMER)
@@ -110,11 +115,14 @@ def _span(message: trace_pb2.Span, trace_id: str, origin: Origin, arrived: float
         message.trace_state,
         dropped if any(dropped) else None,
         arrived=arrived,
+        ticket=ticket,
     )
 
 
 def _event(event: trace_pb2.Span.Event) -> Event:
-    return Event(event.name, event.time_unix_nano, _attributes(event.attributes), event.dropped_attributes_count)
+    return Event(
+        event.name, event.time_unix_nano, _attributes(event.attributes), event.dropped_attributes_count
+    )
 
 
 def _link(link: trace_pb2.Span.Link) -> Link:

@@ -10,7 +10,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 _Field = descriptor_pb2.FieldDescriptorProto
 
 # Fields in order of number. None stands for bytes.
-_MESSAGES = {
+_MESSAGES: dict[str, dict[str, str | None]] = {
     "Scope": {"scope": None, "items": None, "schema_url": None},
     "Resource": {"resource": None, "scopes": "Scope", "schema_url": None},
     "Request": {"resources": "Resource"},

@@ -25,7 +25,11 @@ _OLD_NAMES = {
     "scope_logs": ("instrumentationLibraryLogs", "instrumentation_library_logs"),
     "scope": ("instrumentationLibrary", "instrumentation_library"),
 }
-_UNSIGNED_BITS = {FieldDescriptor.TYPE_FIXED64: 64, FieldDescriptor.TYPE_FIXED32: 32, FieldDescriptor.TYPE_UINT32: 32}
+_UNSIGNED_BITS = {
+    FieldDescriptor.TYPE_FIXED64: 64,
+    FieldDescriptor.TYPE_FIXED32: 32,
+    FieldDescriptor.TYPE_UINT32: 32,
+}
 _HEX = re.compile(r"[0-9a-fA-F]+")
 _VALUE_KINDS = {
     spelling: kind
@@ -81,8 +85,12 @@ def _field_reader(field: Any, pad_ids: bool) -> Reader | None:
         return None
     if field.type == FieldDescriptor.TYPE_MESSAGE:
         read = _message_reader(field.message_type, pad_ids)
-        is_repeated = field.is_repeated if hasattr(field, "is_repeated") else field.label == field.LABEL_REPEATED
-        return (lambda items: [read(item) for item in _listed(items, field.json_name)]) if is_repeated else read
+        is_repeated = (
+            field.is_repeated if hasattr(field, "is_repeated") else field.label == field.LABEL_REPEATED
+        )
+        return (
+            (lambda items: [read(item) for item in _listed(items, field.json_name)]) if is_repeated else read
+        )
     if field.name in _ID_DIGITS:
         return lambda written: _id(written, _ID_DIGITS[field.name] if pad_ids else 0)
     if field.type == FieldDescriptor.TYPE_ENUM:
@@ -158,11 +166,19 @@ def any_value(written: Any, depth: int = 0) -> dict[str, Any]:
             continue
         if kind == "int" and (integer := _integer(value)) is not None and -(2**63) <= integer < 2**63:
             return {"int_value": integer}
-        if kind == "double" and type(value) is str and re.fullmatch(r"NaN|-?(Infinity|\d+(\.\d+)?([eE][-+]?\d+)?)", value):
+        if (
+            kind == "double"
+            and type(value) is str
+            and re.fullmatch(r"NaN|-?(Infinity|\d+(\.\d+)?([eE][-+]?\d+)?)", value)
+        ):
             return {"double_value": float(value)}
         if kind == "bytes" and (decoded := _from_base64(value)) is not None:
             return {"bytes_value": decoded}
-        if kind in ("array", "kvlist") and type(value) is dict and type(items := value.get("values") or []) is list:
+        if (
+            kind in ("array", "kvlist")
+            and type(value) is dict
+            and type(items := value.get("values") or []) is list
+        ):
             if kind == "kvlist":
                 return {"kvlist_value": {"values": _pairs(items, depth + 1)}}
             return {"array_value": {"values": [any_value(item, depth + 1) for item in items]}}

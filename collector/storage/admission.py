@@ -71,7 +71,8 @@ class Admission:
         return receipts
 
     def _known_rows(self, connection: sqlite3.Connection, trace_ids: list[bytes]) -> dict[bytes, _Row]:
-        query = "SELECT trace_id, id, due_by, waiting_spans, waiting_bytes, refused FROM traces WHERE trace_id IN (*)"
+        query = """SELECT trace_id, id, due_by, waiting_spans, waiting_bytes, refused
+                   FROM traces WHERE trace_id IN (*)"""
         return {trace_id: _Row(*rest) for trace_id, *rest in for_each_of(connection, query, trace_ids)}
 
     def _kept_shares(self, intake: Intake, books: Books, rejected: Books) -> list[tuple[bytes, list[Group]]]:
@@ -122,4 +123,6 @@ def _leading_and_roots(groups: list[Group], room: int) -> list[Group]:
 
 def _receipt(rejected: Books, subject: str) -> Receipt:
     reasons = rejected.by_reason(subject, "lost")
-    return Receipt(sum(reasons.values()), "; ".join(f"{n} refused: {LOSS_REASONS[r]}" for r, n in reasons.items()))
+    return Receipt(
+        sum(reasons.values()), "; ".join(f"{n} refused: {LOSS_REASONS[r]}" for r, n in reasons.items())
+    )

@@ -68,6 +68,7 @@ _PARAMETERS_AT_ONCE = 900
 
 class Store:
     def __init__(self, directory: Path, max_disk: int, *, durable: bool = True) -> None:
+        self.max_disk = max_disk
         log_bytes = min(LOG_BYTES, max_disk // 32)
         self.database = Database(directory / "collector.db", MIGRATIONS, durable=durable, log_bytes=log_bytes)
         books, clock = self.database.connection.execute("SELECT books, clock FROM state").fetchone()

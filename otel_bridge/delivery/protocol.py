@@ -1,6 +1,5 @@
 """The `/v1/records` protocol: one request, and what its answer means."""
 
-import gzip
 import logging
 import ssl
 import threading
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 
 import httpx
 import msgspec
+from isal import igzip
 
 from otel_bridge.configuration import read_token
 from otel_bridge.errors import BridgeError, SettingError
@@ -154,7 +154,7 @@ class Backend:
     def _request(self, method: str, url: httpx.URL, body: bytes | None) -> Reply:
         headers = {} if body is None else {"content-type": "application/json"}
         if body is not None and self._settings.compression == "gzip":
-            body, headers["content-encoding"] = gzip.compress(body, 1), "gzip"
+            body, headers["content-encoding"] = igzip.compress(body, 1), "gzip"
         try:
             if key := self._secret():
                 headers["authorization"] = f"Bearer {key}"

@@ -1,0 +1,31 @@
+"""The `otel-bridge` program. Each command is a module with `SUMMARY`, `SETTINGS` and `run`."""
+
+import os
+import sqlite3
+import sys
+from collections.abc import Sequence
+
+from collector.cli import collect, convert, serve
+from collector.cli.flags import parse
+from collector.cli.logs import start_logging
+from collector.settings import LogSettings
+from otel_bridge.errors import BridgeError, SettingError
+from otel_bridge.notices import printable
+
+COMMANDS = {"collect": collect, "serve": serve, "convert": convert}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        command, given = parse(COMMANDS, arguments)
+        start_logging(given.settings(LogSettings))
+        return int(command.run(given))
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader has gone, as with `| head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (BridgeError, OSError, sqlite3.OperationalError) as error:
+        print(f"otel-bridge: {printable(str(error), 2000)}", file=sys.stderr)
+        return 2 if isinstance(error, SettingError) else 1

@@ -1,0 +1,95 @@
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import httpx
+from aiohttp import web
+
+from collector.cli.flags import Given
+from collector.cli.signals import stop_event, wait_for
+from collector.engine import Engine, Options
+from collector.local.server import LocalServer
+from collector.local.settings import ServerSettings
+from collector.monitoring import Monitor
+from collector.network import Address, WebServer
+from collector.otlp.gate import Gate
+from collector.otlp.grpc_receiver import GrpcReceiver
+from collector.otlp.http_receiver import HttpReceiver, tls_context
+from collector.settings import DataSettings, ReceiverSettings, StoreSettings
+from otel_bridge.delivery.protocol import Backend
+from otel_bridge.notices import logger
+from otel_bridge.settings import DeliverySettings, GraphSettings, WaitSettings
+
+SUMMARY = "Receive OTLP and forward it as execution graphs. With no endpoint, also run the local server."
+SETTINGS = (
+    DeliverySettings,
+    ReceiverSettings,
+    DataSettings,
+    StoreSettings,
+    WaitSettings,
+    GraphSettings,
+    ServerSettings,
+)
+
+
+def run(given: Given) -> int:
+    options = Options(*map(given.settings, Options.__annotations__.values()))
+    receiving, directory = given.settings(ReceiverSettings), given.settings(DataSettings).directory
+    stop, status = stop_event(), _Status()
+    with ExitStack() as running:
+        if options.delivery.endpoint:
+            backend = Backend(options.delivery)
+            status.lines.append(f"forwarding to {backend.name}")
+        else:
+            server = LocalServer(given.settings(ServerSettings), directory, status.describe)
+            running.callback(server.stop)
+            # The backend's key and headers are not for this server.
+            local = DeliverySettings(endpoint=httpx.URL(server.url), api_key=server.token)
+            backend = Backend(replace(local, timeout=options.delivery.timeout), direct=True)
+            status.lines.append(f"graphs are at {server.url}")
+        engine = Engine(directory, options, backend)
+        running.callback(engine.stop)
+        engine.start()
+        _listen(engine, receiving, running, status)
+        for line in (*status.lines, f"state is in {directory}", "ready"):
+            logger.info("%s", line)
+        wait_for(stop)
+        logger.info("stopping")
+    return 0
+
+
+class _Status:
+    """What to tell the user once everything has started, so that a failed start is one line."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.addresses: dict[str, str] = {}
+        self.monitor: Monitor | None = None
+
+    def listening(self, name: str, label: str, at: Address) -> None:
+        self.addresses[name] = str(at)
+        self.lines.append(f"{label} on {at}")
+
+    def describe(self) -> dict[str, Any]:
+        return self.addresses | (self.monitor.describe_collector() if self.monitor else {})
+
+
+def _listen(engine: Engine, settings: ReceiverSettings, running: ExitStack, status: _Status) -> None:
+    gate, tls = Gate(engine, settings), tls_context(settings)
+    monitor = status.monitor = Monitor(engine, gate)
+    if settings.admin:
+        app = web.Application()
+        app.add_routes(monitor.routes())
+        admin = WebServer(app, settings.admin)
+        running.callback(admin.stop)
+        status.listening("admin", "health and metrics", admin.address)
+    if settings.grpc:
+        grpc = GrpcReceiver(gate, settings.grpc, monitor.is_ready)
+        running.callback(grpc.stop)
+        status.listening("grpc", "OTLP/gRPC", grpc.address)
+    if settings.http:
+        app = HttpReceiver(gate).app
+        app.add_routes(monitor.routes())
+        http = WebServer(app, settings.http, tls)
+        running.callback(http.stop)
+        status.listening("http", "OTLP/HTTP", http.address)

@@ -1,0 +1,247 @@
+"""The collector's core: takes requests into the store, places what is due, and has it delivered."""
+
+import sqlite3
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import NamedTuple
+
+from collector.otlp.intake import Intake
+from collector.settings import StoreSettings
+from collector.storage.admission import Admission, Receipt
+from collector.storage.clock import WaitClock
+from collector.storage.outbox import StoredOutbox
+from collector.storage.placer import Placer
+from collector.storage.rejected import MAX_FILE_BYTES, RejectedFile
+from collector.storage.room import AT_BOUND, Room
+from collector.storage.store import Store
+from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
+from otel_bridge.books import Books
+from otel_bridge.delivery.dispatcher import Dispatcher
+from otel_bridge.delivery.protocol import Backend
+from otel_bridge.errors import BridgeError
+from otel_bridge.notices import Notices, logger
+from otel_bridge.settings import DeliverySettings, GraphSettings, WaitSettings
+
+_TICK_SECONDS = 0.25
+_TIDY_SECONDS = 2.0
+# Senders back off while we are away. Waits stand still for this many times `settle` afterwards.
+_GRACE = 3
+STOPPING = "the collector is stopping"
+
+_Request = tuple[Intake, Future[Receipt]]
+
+
+class Busy(BridgeError):
+    """The request was not taken, and should be sent again."""
+
+
+class Options(NamedTuple):
+    graph: GraphSettings
+    waits: WaitSettings
+    delivery: DeliverySettings
+    store: StoreSettings
+
+
+class Engine:
+    """One thread, begun by `start`, does all admitting and placing. Requests that wait share a commit."""
+
+    def __init__(
+        self,
+        directory: Path,
+        options: Options,
+        backend: Backend,
+        monotonic: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._options = options
+        self._monotonic = monotonic
+        self.notices = Notices()
+        self.store = Store(directory, options.store.max_disk)
+        kept = RejectedFile(directory, min(MAX_FILE_BYTES, options.store.max_disk // 64), self.notices)
+        self.outbox = StoredOutbox(self.store, kept)
+        self.room = Room(self.store)
+        self.clock = WaitClock(self.store.clock, monotonic)
+        self._admission = Admission(self.store, options.store, options.waits.settle)
+        assembler = Assembler(options.graph, options.waits)
+        self._placer = Placer(self.store, assembler, self.outbox.add, self.notices)
+        self.dispatcher = Dispatcher(self.outbox, backend, options.delivery, self.notices)
+        # Why requests are being refused; None while they are taken.
+        self.refusal: str | None = None
+        self._refused_bytes = 0
+        self._requests: deque[_Request] = deque()
+        self._wake = threading.Event()
+        self._submitting = threading.Lock()
+        self._stopping = False
+        self._has_greeted = False
+        self._tidy_at = monotonic()
+        self._thread = threading.Thread(target=self._run, name="otel-bridge-engine", daemon=True)
+        self._resume_waits()
+
+    def start(self) -> None:
+        self._resume_waits()
+        self._thread.start()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def submit(self, intake: Intake) -> Future[Receipt]:
+        """The future ends once the request is on disk, or with `Busy`."""
+        future: Future[Receipt] = Future()
+        with self._submitting:
+            if self._stopping or self.refusal:
+                future.set_exception(Busy(STOPPING if self._stopping else self.refusal))
+            else:
+                self._requests.append((intake, future))
+                self._wake.set()
+        return future
+
+    def step(self) -> bool:
+        """One round of work. Says whether more is ready."""
+        requests = [self._requests.popleft() for _ in range(len(self._requests))]
+        try:
+            if requests:
+                self._admit(requests)
+            return not self._stopping and self._advance()
+        except Exception as error:
+            is_storage = isinstance(error, sqlite3.Error | OSError)
+            self.notices.warn("store", "cannot write to the store: %s", error, exc_info=not is_storage)
+            self._refuse(f"the store cannot be written: {error}", 0)
+            return False
+        finally:
+            for _, future in requests:
+                if not future.done():
+                    future.set_exception(Busy(self.refusal))
+
+    def stop_intake(self) -> None:
+        """Returns when every request has its answer, and the engine's thread has ended."""
+        with self._submitting:
+            self._stopping = True
+        self._wake.set()
+        if self._thread.is_alive():
+            self._thread.join()
+        self.step()
+
+    def place_everything(self) -> None:
+        """After `stop_intake`: ends every wait, no faster than delivery makes room."""
+        for _ in self._placer.place_all():
+            self.dispatcher.wake()
+            self.room.measure()
+            while not self.room.allows_placing:
+                self.dispatcher.drain(_TICK_SECONDS)
+                self.room.measure()
+
+    def stop(self) -> None:
+        """Gives delivery a bounded time, and leaves the rest on disk."""
+        self.stop_intake()
+        self.dispatcher.hurry()
+        self.dispatcher.drain(self._options.delivery.shutdown_timeout)
+        self.dispatcher.stop()
+        self.notices.flush(everything=True)
+        books = self.store.books
+        if books["spans.waiting"] or books["records.waiting"]:
+            waiting = books["spans.waiting"], books["records.waiting"]
+            logger.info("%d spans and %d records stay on disk for the next start", *waiting)
+        self.store.close()
+
+    def _run(self) -> None:
+        while not self._stopping:
+            self._wake.clear()
+            if not self.step():
+                self._wake.wait(_TICK_SECONDS)
+
+    def _admit(self, requests: Sequence[_Request]) -> None:
+        taken: list[_Request] = []
+        incoming = 0
+        for request in requests:
+            if lack := self.refusal or self._lack(incoming + request[0].size):
+                if not taken:
+                    self._refuse(lack, request[0].size)
+                request[1].set_exception(Busy(lack))
+            else:
+                taken.append(request)
+                incoming += request[0].size
+        if not taken:
+            return
+        books = Books()
+        self.store.clock = self.clock.now()
+        receipts = self._admission.admit([intake for intake, _ in taken], self.store.clock, books)
+        for (_, future), receipt in zip(taken, receipts, strict=True):
+            future.set_result(receipt)
+        self.room.measure()
+        books.report_losses(self.notices)
+        if not self._has_greeted and books["spans.waiting"]:
+            self._greet()
+
+    def _lack(self, incoming: int) -> str | None:
+        """Closed traces are forgotten before any request is refused."""
+        while lack := self.room.lack(incoming, is_refusing=bool(self.refusal)):
+            if not self._placer.forget(END_OF_TIME):
+                break
+            self.room.measure()
+        return lack
+
+    def _advance(self) -> bool:
+        now = self.store.clock = self.clock.now()
+        if self.refusal or self._monotonic() >= self._tidy_at:
+            self._tidy(now)
+        if not self.room.allows_placing:
+            self.room.measure()
+            return False
+        # With nothing to deliver, only placing can make room.
+        is_stuck = self.refusal is not None and not self.store.books["bytes.outbox"]
+        if is_stuck and self.refusal == AT_BOUND and self.store.books["spans.waiting"]:
+            self.notices.warn("early", "waiting spans fill max-disk, so some are placed before their time")
+        if not self._placer.place_due(now, early=is_stuck and self.refusal == AT_BOUND):
+            return False
+        self.dispatcher.wake()
+        while self.room.ledger_is_too_large and self._placer.forget(END_OF_TIME):
+            pass
+        self.room.measure()
+        return True
+
+    def _tidy(self, now: float) -> None:
+        has_more = self._placer.forget(now)
+        if self.refusal or self._monotonic() >= self._tidy_at + _TIDY_SECONDS or not has_more:
+            self._tidy_at = self._monotonic() + _TIDY_SECONDS
+            self.room.give_back()
+            self.notices.flush()
+        self.room.measure()
+        if self.refusal and not self._lack(self._refused_bytes):
+            self._save_clock()  # It also proves that the store can be written.
+            logger.info("taking requests again")
+            self.refusal = None
+            self._resume_waits()
+        elif self.store.books["spans.waiting"] and not self.refusal:
+            self._save_clock()
+
+    def _save_clock(self) -> None:
+        with self.store.transaction(Books()):
+            pass
+
+    def _refuse(self, reason: str, size: int) -> None:
+        if not self.refusal:
+            self.notices.warn(reason, "asking senders to retry: %s", reason)
+            self._refused_bytes = size
+        self.refusal = reason
+        self.clock.pause()
+
+    def _resume_waits(self) -> None:
+        has_waits = self._placer.next_due() is not None
+        self.clock.pause(_GRACE * self._options.waits.settle if has_waits else 0)
+
+    def _greet(self) -> None:
+        self._has_greeted = True
+        waits = self._options.waits
+        until = time.localtime(time.time() + self.clock.paused_for() + waits.settle)
+        logger.info(
+            "%d spans wait for the rest of their traces: whole traces go out at %s, after %g s of silence; "
+            "those with a parent missing wait up to %g s",
+            self.store.books["spans.waiting"],
+            time.strftime("%H:%M:%S", until),
+            waits.settle,
+            waits.max_wait,
+        )

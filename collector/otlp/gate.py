@@ -1,0 +1,99 @@
+"""What both receivers do with a request, whatever carried it."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from collector.engine import Busy, Engine
+from collector.network import bears_token
+from collector.otlp.intake import Signal, TooLarge, Undecodable, split
+from collector.settings import ReceiverSettings
+from otel_bridge.errors import BridgeError
+from otel_bridge.notices import printable
+
+# Python's exporters drop a batch whose retry would come after their 10 s are up.
+RETRY_AFTER_SECONDS = 1
+_LEAST_HELD_BYTES = 32 << 20
+
+
+class Unauthenticated(BridgeError):
+    """The request lacks the receiver's token."""
+
+
+OUTCOMES = {
+    Busy: "retry",
+    Unauthenticated: "unauthenticated",
+    TooLarge: "too_large",
+    Undecodable: "malformed",
+}
+
+
+class Gate:
+    def __init__(self, engine: Engine, settings: ReceiverSettings) -> None:
+        self.settings = settings
+        # Requests since the start, by transport and outcome.
+        self.outcomes: Counter[tuple[str, str]] = Counter()
+        self._engine = engine
+        self._token = settings.token()
+        self._lock = threading.Lock()
+        self._requests = 0
+        self._held_bytes = 0
+        self._max_held_bytes = max(2 * settings.max_request, _LEAST_HELD_BYTES)
+
+    @contextmanager
+    def visit(self, transport: str, authorization: str | None) -> Iterator["Visit"]:
+        """Entered before the body is read, so that a refused request costs no memory."""
+        visit, outcome = Visit(self), "failed"
+        with self._lock:
+            self._requests += 1
+            is_crowded = self._requests > self.settings.max_concurrent_requests
+        try:
+            if self._token and not bears_token(authorization, self._token):
+                raise Unauthenticated("send the receiver's token as `Authorization: Bearer TOKEN`")
+            if is_crowded:
+                raise Busy(f"more than {self.settings.max_concurrent_requests} requests are under way")
+            if refusal := self._engine.refusal:
+                raise Busy(refusal)
+            yield visit
+            outcome = "accepted"
+        except BridgeError as error:
+            outcome = next(name for kind, name in OUTCOMES.items() if isinstance(error, kind))
+            self._engine.notices.warn(f"request {outcome}", "refused a request: %s", printable(str(error)))
+            raise
+        finally:
+            with self._lock:
+                self._requests -= 1
+                self._held_bytes -= visit.held_bytes
+                self.outcomes[transport, outcome] += 1
+
+    def too_large(self) -> TooLarge:
+        return TooLarge(f"the request is larger than max-request, {self.settings.max_request:,} bytes")
+
+    def hold(self, visit: "Visit", size: int) -> None:
+        """Counts bytes that a request has in memory against the bound that all of them share."""
+        with self._lock:
+            if self._held_bytes + size > self._max_held_bytes and self._held_bytes > visit.held_bytes:
+                raise Busy("too many large requests are under way")
+            self._held_bytes += size
+            visit.held_bytes += size
+
+    def export(self, signal: Signal, body: bytes) -> Any:
+        """Returns the OTLP response once the request is on disk."""
+        intake, response = split(signal, body), signal.response()
+        if intake.received:
+            rejected, reason = self._engine.submit(intake).result()
+            if rejected:
+                setattr(response.partial_success, signal.rejected_field, rejected)
+                response.partial_success.error_message = reason
+        return response
+
+
+class Visit:
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self.held_bytes = 0
+
+    def hold(self, size: int) -> None:
+        self._gate.hold(self, size)

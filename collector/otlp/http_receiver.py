@@ -1,0 +1,149 @@
+"""OTLP over HTTP: protobuf and JSON, gzipped or not."""
+
+import asyncio
+import gzip
+import io
+import ssl
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+from google.protobuf import json_format
+from google.rpc import code_pb2, status_pb2
+
+from collector.engine import Busy
+from collector.otlp import json_reading
+from collector.otlp.gate import RETRY_AFTER_SECONDS, Gate, Unauthenticated, Visit
+from collector.otlp.intake import SIGNALS, Signal, TooLarge, Undecodable
+from collector.settings import ReceiverSettings
+from otel_bridge.errors import SettingError
+
+PROTOBUF, JSON = "application/x-protobuf", "application/json"
+# A sender that stalls in the middle of a body gives up its place after this long.
+_BODY_SILENCE_SECONDS = 30
+_INFLATE_BYTES = 1 << 20
+
+
+class Unsupported(Undecodable):
+    """The content type or encoding is not one of OTLP's."""
+
+
+# Throttling is 503, because some releases of Python's exporter do not retry a 429.
+_ANSWERS = {
+    Busy: (503, code_pb2.UNAVAILABLE, {"Retry-After": str(RETRY_AFTER_SECONDS)}),
+    Unauthenticated: (401, code_pb2.UNAUTHENTICATED, {"WWW-Authenticate": "Bearer"}),
+    Unsupported: (415, code_pb2.INVALID_ARGUMENT, {}),
+    TooLarge: (413, code_pb2.RESOURCE_EXHAUSTED, {}),
+    Undecodable: (400, code_pb2.INVALID_ARGUMENT, {}),
+}
+
+
+class HttpReceiver:
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._workers = ThreadPoolExecutor(gate.settings.max_concurrent_requests, "otel-bridge-http")
+        # We inflate bodies ourselves, off the event loop and within the size limit.
+        self.app = web.Application(middlewares=[self._cors], handler_args={"auto_decompress": False})
+        self.app.add_routes(web.post(signal.route, partial(self._receive, signal)) for signal in SIGNALS)
+
+    async def _receive(self, signal: Signal, request: web.Request) -> web.Response:
+        is_json = request.content_type == JSON
+        encoding = request.headers.get("Content-Encoding", "").strip().lower()
+        try:
+            with self._gate.visit("http", request.headers.get("Authorization")) as visit:
+                if not is_json and request.content_type not in (PROTOBUF, "application/protobuf"):
+                    raise Unsupported(f"send Content-Type {PROTOBUF} or {JSON}")
+                if encoding not in ("", "identity", "gzip"):
+                    raise Unsupported("the only Content-Encoding accepted is gzip")
+                body = await self._read(request, visit)
+                export = partial(self._export, signal, body, visit, is_json, encoding == "gzip")
+                response = await asyncio.get_running_loop().run_in_executor(self._workers, export)
+            return _reply(response, is_json, 200, {})
+        except (Busy, Unauthenticated, Undecodable) as error:
+            status, code, headers = next(a for kind, a in _ANSWERS.items() if isinstance(error, kind))
+            return _reply(status_pb2.Status(code=code, message=str(error)), is_json, status, headers)
+
+    async def _read(self, request: web.Request, visit: Visit) -> bytes:
+        limit, chunks = self._gate.settings.max_request, []
+        if (request.content_length or 0) > limit:
+            raise self._gate.too_large()
+        try:
+            while not request.content.at_eof():
+                async with asyncio.timeout(_BODY_SILENCE_SECONDS):
+                    chunks.append(await request.content.readany())
+                if visit.held_bytes + len(chunks[-1]) > limit:
+                    raise self._gate.too_large()
+                visit.hold(len(chunks[-1]))
+        except TimeoutError:
+            raise Busy("the body did not arrive in time") from None
+        except (ConnectionError, web.RequestPayloadError, HttpProcessingError):
+            raise Undecodable("the body ended early") from None
+        return b"".join(chunks)
+
+    def _export(self, signal: Signal, body: bytes, visit: Visit, is_json: bool, is_gzip: bool) -> Any:
+        if is_gzip:
+            body = self._inflated(body, visit)
+        if is_json:
+            body = json_reading.to_protobuf(signal, json_reading.parse_body(body))
+        return self._gate.export(signal, body)
+
+    def _inflated(self, body: bytes, visit: Visit) -> bytes:
+        chunks, size = [], 0
+        try:
+            with gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
+                while chunk := file.read(_INFLATE_BYTES):
+                    size += len(chunk)
+                    if size > self._gate.settings.max_request:
+                        raise self._gate.too_large()
+                    visit.hold(len(chunk))
+                    chunks.append(chunk)
+        except (OSError, EOFError, zlib.error) as error:
+            raise Undecodable(f"the body is not whole gzip: {error}") from None
+        return b"".join(chunks)
+
+    @web.middleware
+    async def _cors(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        origin = request.headers.get("Origin", "")
+        is_allowed = origin and any(pattern.match(origin) for pattern in self._gate.settings.cors_origins)
+        if not is_allowed or request.path not in [signal.route for signal in SIGNALS]:
+            return await handler(request)
+        response: web.StreamResponse
+        if request.method == "OPTIONS":
+            response = web.Response(status=204)
+            response.headers["Access-Control-Allow-Methods"] = "POST"
+            asked = request.headers.get("Access-Control-Request-Headers", "")
+            response.headers["Access-Control-Allow-Headers"] = asked
+            response.headers["Access-Control-Max-Age"] = "7200"
+        else:
+            response = await handler(request)
+            response.headers["Access-Control-Expose-Headers"] = "Retry-After"
+        response.headers["Access-Control-Allow-Origin"] = origin
+        # `sendBeacon`, which the browser SDK uses as a page closes, always sends credentials.
+        response.headers["Access-Control-Allow-Credentials"] = "true"
+        response.headers["Vary"] = "Origin"
+        return response
+
+
+def _reply(message: Any, is_json: bool, status: int, headers: dict[str, str]) -> web.Response:
+    body = (
+        json_format.MessageToJson(message, indent=None).encode() if is_json else message.SerializeToString()
+    )
+    return web.Response(body=body, status=status, headers=headers, content_type=JSON if is_json else PROTOBUF)
+
+
+def tls_context(settings: ReceiverSettings) -> ssl.SSLContext | None:
+    if not settings.tls_cert:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+        if settings.tls_client_ca:
+            context.load_verify_locations(settings.tls_client_ca)
+            context.verify_mode = ssl.CERT_REQUIRED
+    except OSError as error:
+        raise SettingError(f"cannot load tls-cert, tls-key or tls-client-ca: {error}") from None
+    return context

@@ -1,0 +1,49 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.backend import RecordingBackend
+from tests.support.program import ANY_PORTS, Program
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_ambient_settings(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith("OTEL_") or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def backend():
+    server = RecordingBackend()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def start():
+    """Starts a command of the program, and kills it after the test."""
+    started = []
+
+    def start_program(*arguments, **variables):
+        started.append(Program(*arguments, **variables))
+        return started[-1]
+
+    yield start_program
+    for program in started:
+        program.kill()
+
+
+@pytest.fixture
+def collect(start, backend, tmp_path):
+    """Starts a collector in front of `backend`, with short waits. Later flags override earlier ones."""
+    quick = ("--settle", "0.2", "--max-backoff", "0.2", "--endpoint", backend.url)
+    return lambda *flags, **variables: start(
+        "collect", *ANY_PORTS, "--data-dir", tmp_path / "data", *quick, *flags, **variables
+    )
