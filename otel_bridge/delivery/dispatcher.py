@@ -13,7 +13,7 @@ from otel_bridge.delivery.narrowing import Narrower
 from otel_bridge.delivery.outbox import Label, Outbox, Rejected
 from otel_bridge.delivery.protocol import SENDER_THREAD, Backend, Unanswered
 from otel_bridge.delivery.schedule import Schedule
-from otel_bridge.notices import Notices, logger
+from otel_bridge.notices import QUIET_SECONDS, Notices, logger
 from otel_bridge.settings import DeliverySettings
 
 _LABELS_PER_PAGE = 256
@@ -35,6 +35,7 @@ class Dispatcher:
         self._threads: list[threading.Thread] = []
         self._sending = 0
         self._stopped = False
+        self._quiet_until = time.monotonic()
         self.successes = 0
         self.failures = 0
         # Why the latest request failed; None if it did not.
@@ -139,7 +140,8 @@ class Dispatcher:
             first = rejected[0]
             self._notices.warn("rejected", "the backend rejected a record: %s: %s", first.code, first.message)
             self._notices.tally("%d records lost: the backend rejected them", len(rejected))
-        if self._schedule.failures > 1:
+        if self._schedule.failures and time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + QUIET_SECONDS
             logger.info("%s is taking records again", self._backend.name)
         self._schedule.succeeded(batch, time.monotonic())
         self._sending -= 1

@@ -1,6 +1,8 @@
 """The `/v1/records` protocol: one request, and what its answer means."""
 
+import base64
 import logging
+import re
 import ssl
 import threading
 import time
@@ -90,7 +92,8 @@ class Backend:
         self.name = f"{endpoint.scheme}://{endpoint.netloc.decode()}{base_path}"
         self._settings = settings
         self._accepts_our_version = False
-        self._secret()
+        self._other_secrets = _secrets_of(settings)
+        self._key = self._current_key()
         try:
             self._client = httpx.Client(
                 headers=[("user-agent", "otel-bridge"), *settings.headers],
@@ -114,10 +117,16 @@ class Backend:
     def check_version(self) -> None:
         if self._accepts_our_version:
             return
-        versions = self.format_versions()
+        try:
+            versions = self.format_versions()
+        except Unanswered as failure:
+            if not failure.may_be_content:
+                raise
+            return  # The route may be broken while records are taken.
         if versions is not None and FORMAT_VERSION not in versions:
             raise Unanswered(f"it accepts format versions {versions[:10]}, and we write {FORMAT_VERSION}")
-        self._accepts_our_version = True
+        # A server that is failing has not said yet. It is asked again until it does, or takes records.
+        self._accepts_our_version = versions is not None
 
     def post(self, lines: bytes, count: int) -> list[Rejection]:
         """Sends `count` records, given one a line. Returns those that the server rejected."""
@@ -125,6 +134,7 @@ class Backend:
         reply = self._request("POST", self._records_url, body)
         if not 200 <= reply.status < 300:
             raise self._failure(reply)
+        self._accepts_our_version = True
         if reply.body.strip() in (b"", b"{}"):
             return []
         try:
@@ -147,16 +157,17 @@ class Backend:
     def close(self) -> None:
         self._client.close()
 
-    def _secret(self) -> str | None:
+    def _current_key(self) -> str:
         file = self._settings.api_key_file
-        return read_token(file) if file and not self._settings.api_key else self._settings.api_key
+        return self._settings.api_key or (read_token(file) if file else "")
 
     def _request(self, method: str, url: httpx.URL, body: bytes | None) -> Reply:
         headers = {} if body is None else {"content-type": "application/json"}
         if body is not None and self._settings.compression == "gzip":
             body, headers["content-encoding"] = igzip.compress(body, 1), "gzip"
         try:
-            if key := self._secret():
+            key = self._key = self._current_key()
+            if key:
                 headers["authorization"] = f"Bearer {key}"
             with self._client.stream(method, url, content=body, headers=headers) as response:
                 return Reply(response.status_code, response.headers, self._read(response))
@@ -180,7 +191,7 @@ class Backend:
         status = reply.status
         detail = "a web page" if reply.is_page else self._quote(reply.body.decode(errors="replace").strip())
         if is_redirect := 300 <= status < 400:
-            location = reply.headers.get("location", "").partition("?")[0]
+            location = re.sub(r"(?<=//)[^/]*@|[?#].*", "", reply.headers.get("location", ""))
             detail = f"a redirect to {self._quote(location)}, which is not followed; correct the endpoint"
         message = "; ".join(filter(None, (f"it answered {status}", detail, _HINTS.get(status))))
         # A page with a 400 comes from a proxy that has not read the records.
@@ -195,9 +206,20 @@ class Backend:
     def _quote(self, said: object) -> str:
         """What the other side said, fit for the log even if it echoes our credentials."""
         text = str(said)
-        for secret in (self._secret(), *(value for _, value in self._settings.headers)):
-            text = text.replace(secret, "[secret]") if secret and len(secret) > 3 else text
+        for secret in sorted({self._key, *self._other_secrets}, key=len, reverse=True):
+            text = text.replace(secret, "[secret]") if len(secret) > 3 else text
         return printable(text)
+
+
+def _secrets_of(settings: DeliverySettings) -> set[str]:
+    """Each in the forms in which it is sent, and in which a server might repeat it."""
+    secrets = {form for _, value in settings.headers for form in (value, value.rpartition(" ")[2])}
+    for url in filter(None, (settings.endpoint, settings.proxy)):
+        secrets |= {url.query.decode(), *(value for _, value in url.params.multi_items())}
+        if url.userinfo:
+            basic = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+            secrets |= {url.password or url.username, basic}
+    return secrets
 
 
 def retry_after_seconds(header: str, now: float) -> float:

@@ -11,6 +11,8 @@ from otel_bridge.settings import DeliverySettings
 
 _FIRST_PAUSE_SECONDS = 0.5
 _MAX_SUSPECTS = 10_000
+# The search for a batch's further parcels must not read a whole backlog.
+_MAX_PASSED_OVER = 2000
 
 
 class _Suspect(NamedTuple):
@@ -46,15 +48,19 @@ class Schedule:
     def claim(self, labels: Iterable[Label], now: float, max_bytes: int) -> list[Label]:
         batch: list[Label] = []
         graphs: set[str] = set()
-        records = size = 0
+        records = size = passed_over = 0
         first: _Suspect | None = None
         for label in labels:
             suspect = self._suspects.get(label.graph_id)
-            if label.graph_id in self._in_flight or (suspect and now < suspect.not_before):
-                continue
+            is_held = label.graph_id in self._in_flight or (suspect and now < suspect.not_before)
             if not batch:
+                if is_held:
+                    continue
                 first = suspect
-            elif (suspect and suspect.strikes) != (first and first.strikes):
+            elif is_held or (suspect and suspect.strikes) != (first and first.strikes):
+                passed_over += 1
+                if passed_over > _MAX_PASSED_OVER:
+                    break
                 continue
             records, size = records + label.records, size + label.size
             is_full = records > self._settings.max_batch_records or size >= max_bytes
