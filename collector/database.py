@@ -1,5 +1,6 @@
 """Opens a private, locked, versioned SQLite file in a data directory."""
 
+import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,11 +8,13 @@ from pathlib import Path
 
 import filelock
 
+from collector.storage.privacy import make_private
 from otel_bridge.errors import BridgeError
 
 _PAGE_BYTES = 16384
 # The write-ahead log is folded into the file when it has this much.
 LOG_BYTES = 8 << 20
+_GIVE_BACK_BYTES = 64 << 20
 
 
 class Database:
@@ -26,18 +29,19 @@ class Database:
         self.file = file
         self._lock = filelock.FileLock(file.with_suffix(".lock"), mode=0o600, thread_local=False)
         try:
-            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_private(file.parent)
+            self._log_bytes = min(log_bytes, shutil.disk_usage(file.parent).total // 64 or log_bytes)
             self._lock.acquire(blocking=False)
             file.touch(mode=0o600)
             self.connection = sqlite3.connect(file, isolation_level=None, check_same_thread=False)
-            self._prepare(migrations, durable, log_bytes)
+            self._prepare(migrations, durable)
         except filelock.Timeout:
             raise BridgeError(f"another otel-bridge is using the data directory {file.parent}") from None
         except (OSError, sqlite3.Error) as error:
             self._lock.release()
             raise BridgeError(f"cannot open {file}: {error}") from None
 
-    def _prepare(self, migrations: Sequence[str], durable: bool, log_bytes: int) -> None:
+    def _prepare(self, migrations: Sequence[str], durable: bool) -> None:
         version = self.pragma("user_version")
         if version > len(migrations):
             self.close()
@@ -54,11 +58,15 @@ class Database:
             PRAGMA secure_delete = OFF;
             PRAGMA temp_store = MEMORY;
             PRAGMA cache_size = -16384;
-            PRAGMA wal_autocheckpoint = {max(1, log_bytes // _PAGE_BYTES)};
-            PRAGMA journal_size_limit = {2 * log_bytes};
+            PRAGMA wal_autocheckpoint = {self._log_pages};
+            PRAGMA journal_size_limit = {2 * self._log_bytes};
         """)
         for reached, script in enumerate(migrations[version:], version + 1):
             self.connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {reached}; COMMIT")
+
+    @property
+    def _log_pages(self) -> int:
+        return max(1, self._log_bytes // _PAGE_BYTES)
 
     def pragma(self, name: str) -> int:
         return int(self.connection.execute(f"PRAGMA {name}").fetchone()[0])
@@ -68,10 +76,13 @@ class Database:
 
     def give_space_back(self, keep_bytes: int) -> None:
         """Shrinks the file, a bounded amount a call, until at most `keep_bytes` of it are unused."""
-        spare = self.pragma("freelist_count") - keep_bytes // self.pragma("page_size")
-        if spare > 0:
+        spare = min(
+            self.pragma("freelist_count") - keep_bytes // _PAGE_BYTES, _GIVE_BACK_BYTES // _PAGE_BYTES
+        )
+        # Pages move through the log, so shrinking by much at once would first take more room.
+        for left in range(spare, 0, -self._log_pages):
             self.connection.executescript(
-                f"PRAGMA incremental_vacuum({min(spare, 4096)}); PRAGMA wal_checkpoint(TRUNCATE)"
+                f"PRAGMA incremental_vacuum({min(left, self._log_pages)}); PRAGMA wal_checkpoint(RESTART)"
             )
 
     @contextmanager

@@ -9,21 +9,21 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import NamedTuple
 
-from collector.otlp.intake import Intake
+from collector.otlp.intake import Intake, TooLarge
 from collector.settings import StoreSettings
-from collector.storage.admission import Admission, Receipt
+from collector.storage.admission import Admission, Receipt, stored_size
 from collector.storage.clock import WaitClock
 from collector.storage.outbox import StoredOutbox
 from collector.storage.placer import Placer
 from collector.storage.rejected import MAX_FILE_BYTES, RejectedFile
-from collector.storage.room import AT_BOUND, Room
+from collector.storage.room import Room
 from collector.storage.store import Store
 from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
 from otel_bridge.books import Books
 from otel_bridge.delivery.dispatcher import Dispatcher
 from otel_bridge.delivery.protocol import Backend
 from otel_bridge.errors import BridgeError
-from otel_bridge.notices import Notices, logger
+from otel_bridge.notices import QUIET_SECONDS, Notices, logger
 from otel_bridge.settings import DeliverySettings, GraphSettings, WaitSettings
 
 _TICK_SECONDS = 0.25
@@ -58,7 +58,7 @@ class Engine:
     ) -> None:
         self._options = options
         self._monotonic = monotonic
-        self.notices = Notices()
+        self.notices = Notices(monotonic)
         self.store = Store(directory, options.store.max_disk)
         kept = RejectedFile(directory, min(MAX_FILE_BYTES, options.store.max_disk // 64), self.notices)
         self.outbox = StoredOutbox(self.store, kept)
@@ -76,7 +76,7 @@ class Engine:
         self._submitting = threading.Lock()
         self._stopping = False
         self._has_greeted = False
-        self._tidy_at = monotonic()
+        self._tidy_at = self._quiet_until = monotonic()
         self._thread = threading.Thread(target=self._run, name="otel-bridge-engine", daemon=True)
         self._resume_waits()
 
@@ -89,8 +89,11 @@ class Engine:
         return self._thread.is_alive()
 
     def submit(self, intake: Intake) -> Future[Receipt]:
-        """The future ends once the request is on disk, or with `Busy`."""
+        """The future ends once the request is on disk, or with `Busy` or `TooLarge`."""
         future: Future[Receipt] = Future()
+        if stored_size(intake) > (limit := self.room.largest_commit):
+            future.set_exception(TooLarge(f"the request takes more than 1/16 of max-disk, {limit:,} bytes"))
+            return future
         with self._submitting:
             if self._stopping or self.refusal:
                 future.set_exception(Busy(STOPPING if self._stopping else self.refusal))
@@ -101,16 +104,16 @@ class Engine:
 
     def step(self) -> bool:
         """One round of work. Says whether more is ready."""
-        requests = [self._requests.popleft() for _ in range(len(self._requests))]
+        requests = self._next_requests()
         try:
             if requests:
                 self._admit(requests)
-            return not self._stopping and self._advance()
+            return (not self._stopping and self._advance()) or bool(self._requests)
         except Exception as error:
             is_storage = isinstance(error, sqlite3.Error | OSError)
             self.notices.warn("store", "cannot write to the store: %s", error, exc_info=not is_storage)
             self._refuse(f"the store cannot be written: {error}", 0)
-            return False
+            return bool(self._requests)
         finally:
             for _, future in requests:
                 if not future.done():
@@ -123,7 +126,8 @@ class Engine:
         self._wake.set()
         if self._thread.is_alive():
             self._thread.join()
-        self.step()
+        while self.step():
+            pass
 
     def place_everything(self) -> None:
         """After `stop_intake`: ends every wait, no faster than delivery makes room."""
@@ -153,17 +157,27 @@ class Engine:
             if not self.step():
                 self._wake.wait(_TICK_SECONDS)
 
+    def _next_requests(self) -> list[_Request]:
+        requests: list[_Request] = []
+        size = 0
+        while self._requests:
+            size += stored_size(self._requests[0][0])
+            if size > self.room.largest_commit:
+                break
+            requests.append(self._requests.popleft())
+        return requests
+
     def _admit(self, requests: Sequence[_Request]) -> None:
         taken: list[_Request] = []
         incoming = 0
         for request in requests:
-            if lack := self.refusal or self._lack(incoming + request[0].size):
-                if not taken:
-                    self._refuse(lack, request[0].size)
+            size = stored_size(request[0])
+            if lack := self.refusal or self._lack(incoming + size):
+                self._refuse(lack, size)
                 request[1].set_exception(Busy(lack))
             else:
                 taken.append(request)
-                incoming += request[0].size
+                incoming += size
         if not taken:
             return
         books = Books()
@@ -191,11 +205,9 @@ class Engine:
         if not self.room.allows_placing:
             self.room.measure()
             return False
-        # With nothing to deliver, only placing can make room.
-        is_stuck = self.refusal is not None and not self.store.books["bytes.outbox"]
-        if is_stuck and self.refusal == AT_BOUND and self.store.books["spans.waiting"]:
-            self.notices.warn("early", "waiting spans fill max-disk, so some are placed before their time")
-        if not self._placer.place_due(now, early=is_stuck and self.refusal == AT_BOUND):
+        if early := self.room.needs_early_placing(self.refusal):
+            self.notices.warn("early", "waiting spans fill the room, so some are placed before their time")
+        if not self._placer.place_due(now, early=early):
             return False
         self.dispatcher.wake()
         while self.room.ledger_is_too_large and self._placer.forget(END_OF_TIME):
@@ -210,13 +222,21 @@ class Engine:
             self.room.give_back()
             self.notices.flush()
         self.room.measure()
-        if self.refusal and not self._lack(self._refused_bytes):
-            self._save_clock()  # It also proves that the store can be written.
+        if not self.refusal:
+            if self.store.books["spans.waiting"]:
+                self._save_clock()
+        elif lack := self._lack(self._refused_bytes):
+            self.refusal = lack
+        else:
+            self._resume_intake()
+
+    def _resume_intake(self) -> None:
+        self._save_clock()  # It also proves that the store can be written.
+        if self._monotonic() >= self._quiet_until:
+            self._quiet_until = self._monotonic() + QUIET_SECONDS
             logger.info("taking requests again")
-            self.refusal = None
-            self._resume_waits()
-        elif self.store.books["spans.waiting"] and not self.refusal:
-            self._save_clock()
+        self.refusal = None
+        self.clock.pause(_GRACE * self._options.waits.settle)
 
     def _save_clock(self) -> None:
         with self.store.transaction(Books()):

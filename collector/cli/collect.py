@@ -55,6 +55,8 @@ def run(given: Given) -> int:
             logger.info("%s", line)
         wait_for(stop)
         logger.info("stopping")
+        # Before the receivers close, so that no wait runs out while senders cannot reach us.
+        engine.stop_intake()
     return 0
 
 
@@ -93,3 +95,7 @@ def _listen(engine: Engine, settings: ReceiverSettings, running: ExitStack, stat
         http = WebServer(app, settings.http, tls)
         running.callback(http.stop)
         status.listening("http", "OTLP/HTTP", http.address)
+    if not (settings.token() or settings.tls_client_ca):
+        for at in (settings.grpc, settings.http):
+            if at and not at.is_loopback:
+                logger.warning("anyone who can reach %s can send: set receiver-token or tls-client-ca", at)

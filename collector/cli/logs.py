@@ -25,6 +25,7 @@ def start_logging(settings: LogSettings) -> None:
     text = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
     handler.setFormatter(_JsonFormatter() if settings.log_format == "json" else text)
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
     logger.setLevel(settings.log_level.upper())
     # aiohttp logs a traceback for each malformed request, and it may quote the request's headers.
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)

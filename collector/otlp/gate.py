@@ -15,6 +15,8 @@ from otel_bridge.notices import printable
 
 # Python's exporters drop a batch whose retry would come after their 10 s are up.
 RETRY_AFTER_SECONDS = 1
+# A sender that stalls in the middle of a request gives up its place after this long.
+BODY_SECONDS = 60.0
 _LEAST_HELD_BYTES = 32 << 20
 
 
@@ -31,8 +33,11 @@ OUTCOMES = {
 
 
 class Gate:
-    def __init__(self, engine: Engine, settings: ReceiverSettings) -> None:
+    def __init__(
+        self, engine: Engine, settings: ReceiverSettings, body_seconds: float = BODY_SECONDS
+    ) -> None:
         self.settings = settings
+        self.body_seconds = body_seconds
         # Requests since the start, by transport and outcome.
         self.outcomes: Counter[tuple[str, str]] = Counter()
         self._engine = engine

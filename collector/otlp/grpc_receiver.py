@@ -1,6 +1,8 @@
 """OTLP over gRPC, and the gRPC health service."""
 
 import socket
+import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -17,6 +19,7 @@ from collector.otlp.intake import SIGNALS, Signal, TooLarge, Undecodable
 from collector.settings import ReceiverSettings
 
 _STOP_SECONDS = 2.0
+_TEND_SECONDS = 0.5
 # Threads beyond the gate's limit, to answer health checks and the requests that it refuses.
 _SPARE_THREADS = 8
 _LARGEST_MESSAGE = 2**31 - 1
@@ -37,12 +40,26 @@ class GrpcReceiver:
                 ("grpc.max_receive_message_length", min(settings.max_request, _LARGEST_MESSAGE)),
             ],
         )
-        health_pb2_grpc.add_HealthServicer_to_server(_Health(is_ready), self._server)
+        self._health = _Health(is_ready)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        # The calls whose message has not arrived yet, and when each is given up.
+        self._deadlines: dict[grpc.ServicerContext, float] = {}
+        self._stopped = threading.Event()
         self.address = Address(at.host, self._bind(at, settings))
         self._server.start()
+        threading.Thread(target=self._tend, name="otel-bridge-grpc-tend", daemon=True).start()
 
     def stop(self) -> None:
+        self._stopped.set()
+        self._health.enter_graceful_shutdown()
         self._server.stop(_STOP_SECONDS).wait()
+
+    def _tend(self) -> None:
+        while not self._stopped.wait(_TEND_SECONDS):
+            self._health.refresh()
+            for context, deadline in self._deadlines.copy().items():
+                if time.monotonic() > deadline:
+                    context.cancel()
 
     def _bind(self, at: Address, settings: ReceiverSettings) -> int:
         try:
@@ -67,10 +84,7 @@ class GrpcReceiver:
         authorization = next((v for key, v in context.invocation_metadata() if key == "authorization"), "")
         try:
             with self._gate.visit("grpc", str(authorization)) as visit:
-                body = next(messages, None)
-                if body is None:
-                    # gRPC has dropped the message, and answered the sender itself.
-                    raise TooLarge("the message is larger than max-request, or cannot be decompressed")
+                body = self._read(messages, context)
                 visit.hold(len(body))
                 response: bytes = self._gate.export(signal, body).SerializeToString()
                 return response
@@ -83,6 +97,18 @@ class GrpcReceiver:
             context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(error))
         except Undecodable as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+
+    def _read(self, messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
+        deadline = self._deadlines[context] = time.monotonic() + self._gate.body_seconds
+        try:
+            return next(messages)
+        except (StopIteration, grpc.RpcError):
+            if time.monotonic() > deadline:
+                raise Busy("the message did not arrive in time") from None
+            # gRPC has dropped the message and answered the sender itself, and does not tell us why.
+            raise TooLarge("the message is larger than max-request, damaged or cut off") from None
+        finally:
+            del self._deadlines[context]
 
 
 def _retry_trailers(message: str) -> tuple[tuple[str, bytes], ...]:
@@ -100,9 +126,19 @@ class _Health(health.HealthServicer):
     def __init__(self, is_ready: Callable[[], bool]) -> None:
         super().__init__()
         self._is_ready = is_ready
+        self._was_ready: bool | None = None
+        self._refreshing = threading.Lock()
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Tells those who watch, if readiness has changed."""
+        statuses = health_pb2.HealthCheckResponse
+        with self._refreshing:
+            if (is_ready := self._is_ready()) != self._was_ready:
+                self._was_ready = is_ready
+                for service in ("", *(signal.service for signal in SIGNALS)):
+                    self.set(service, statuses.SERVING if is_ready else statuses.NOT_SERVING)
 
     def Check(self, request: health_pb2.HealthCheckRequest, context: grpc.ServicerContext) -> Any:
-        statuses = health_pb2.HealthCheckResponse
-        for service in ("", *(signal.service for signal in SIGNALS)):
-            self.set(service, statuses.SERVING if self._is_ready() else statuses.NOT_SERVING)
+        self.refresh()
         return super().Check(request, context)

@@ -23,8 +23,6 @@ from collector.settings import ReceiverSettings
 from otel_bridge.errors import SettingError
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
-# A sender that stalls in the middle of a body gives up its place after this long.
-_BODY_SILENCE_SECONDS = 30
 _INFLATE_BYTES = 1 << 20
 
 
@@ -72,12 +70,12 @@ class HttpReceiver:
         if (request.content_length or 0) > limit:
             raise self._gate.too_large()
         try:
-            while not request.content.at_eof():
-                async with asyncio.timeout(_BODY_SILENCE_SECONDS):
-                    chunks.append(await request.content.readany())
-                if visit.held_bytes + len(chunks[-1]) > limit:
-                    raise self._gate.too_large()
-                visit.hold(len(chunks[-1]))
+            async with asyncio.timeout(self._gate.body_seconds):
+                async for chunk in request.content.iter_any():
+                    if visit.held_bytes + len(chunk) > limit:
+                        raise self._gate.too_large()
+                    visit.hold(len(chunk))
+                    chunks.append(chunk)
         except TimeoutError:
             raise Busy("the body did not arrive in time") from None
         except (ConnectionError, web.RequestPayloadError, HttpProcessingError):

@@ -14,6 +14,7 @@ from collector.otlp.repair import with_valid_text
 from otel_bridge.errors import BridgeError
 
 MAX_ITEMS = 1_000_000
+MAX_SCOPES = 200_000
 # Each trace's share repeats its resource and scope, so a small request could fill the disk.
 MAX_REPEATED_BYTES = 256 << 20
 NO_TRACE, NO_SPAN = bytes(16), bytes(8)
@@ -85,9 +86,7 @@ class Intake:
 def split(signal: Signal, body: bytes) -> Intake:
     try:
         envelope = Envelope.FromString(body)
-        received = sum(len(scope.items) for resource in envelope.resources for scope in resource.scopes)
-        if received > MAX_ITEMS:
-            raise TooLarge(f"the request has more than {MAX_ITEMS:,} {signal.subject}")
+        received = _count(signal, envelope)
         try:
             request = signal.request.FromString(body)
         except (DecodeError, UnicodeDecodeError):
@@ -111,6 +110,17 @@ def split(signal: Signal, body: bytes) -> Intake:
         raise TooLarge("the request's resources, once for each of its traces, come to more than 256 MiB")
     intake.size += repeated
     return intake
+
+
+def _count(signal: Signal, envelope: Any) -> int:
+    # An empty resource or scope is two bytes on the wire, and costs as much time as a span.
+    resources = envelope.resources
+    if len(resources) > MAX_SCOPES or sum(len(resource.scopes) for resource in resources) > MAX_SCOPES:
+        raise TooLarge(f"the request has more than {MAX_SCOPES:,} resources or scopes")
+    received = sum(len(scope.items) for resource in resources for scope in resource.scopes)
+    if received > MAX_ITEMS:
+        raise TooLarge(f"the request has more than {MAX_ITEMS:,} {signal.subject}")
+    return received
 
 
 def _by_trace(raw_items: Any, parsed_items: Any) -> dict[bytes, list[bytes]]:

@@ -14,8 +14,6 @@ from collector.storage.store import Store, for_each_of
 from otel_bridge.assembly.assembler import PATIENCE
 from otel_bridge.books import LOGS, LOSS_REASONS, SPANS, Books
 
-# Placing decodes all that waits of a trace, so one with this much is placed as it is.
-MAX_TRACE_BYTES = 64 << 20
 # About what a trace's row and index entries take, beside its ledger.
 TRACE_ROW_BYTES = 120
 AT_ONCE = -1.0
@@ -37,6 +35,11 @@ class _Row:
     waiting_spans: int = 0
     waiting_bytes: int = 0
     refused: int = 0
+
+
+def stored_size(intake: Intake) -> int:
+    """About what a request will take in the store."""
+    return intake.size + TRACE_ROW_BYTES * len(intake.by_trace)
 
 
 class Admission:
@@ -105,7 +108,7 @@ class Admission:
 
     def _values(self, trace_id: bytes, row: _Row, now: float) -> tuple[object, ...]:
         due_by = now + PATIENCE * self._settle if row.due_by is None else row.due_by
-        due = AT_ONCE if row.waiting_bytes > MAX_TRACE_BYTES else min(now + self._settle, due_by)
+        due = AT_ONCE if row.waiting_bytes > self._store.max_trace_bytes else min(now + self._settle, due_by)
         return row.id, trace_id, now, due, due_by, row.waiting_spans, row.waiting_bytes, row.refused
 
 

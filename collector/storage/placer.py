@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from collector.storage import pieces
-from collector.storage.admission import MAX_TRACE_BYTES, TRACE_ROW_BYTES
+from collector.storage.admission import TRACE_ROW_BYTES
 from collector.storage.pieces import Piece
 from collector.storage.store import Store, for_each_of
 from otel_bridge.assembly.assembler import END_OF_TIME, Assembler, Trace
@@ -141,7 +141,7 @@ class Placer:
         ledger = _unpack_ledger(stored) if stored else Ledger()
         ledger.refused += row.refused
         trace = Trace(ledger=ledger, last_arrival=row.last_arrival)
-        trace.is_overgrown = row.waiting_bytes > MAX_TRACE_BYTES
+        trace.is_overgrown = row.waiting_bytes > self._store.max_trace_bytes
         pieces.load(own, row.trace_id.hex(), trace, books)
         parcels = self._assembler.advance(trace, now, books)
         # Only the winner of a conflict stays stored, so the ledger must carry the loss to its graph.

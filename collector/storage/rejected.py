@@ -15,7 +15,10 @@ MAX_FILE_BYTES = 32 << 20
 
 
 class RejectedFile:
-    """When the file is full it becomes `rejected.1.jsonl`, in place of the one before."""
+    """When the file is full it becomes `rejected.1.jsonl`, in place of the one before.
+
+    Of a record that is larger than a whole file, only the reason and the size are kept.
+    """
 
     def __init__(self, directory: Path, max_bytes: int, notices: Notices) -> None:
         self._file = directory / FILE_NAME
@@ -27,7 +30,10 @@ class RejectedFile:
         try:
             for _, record, code, message in rejected:
                 entry = {"rejected_at": at, "code": code, "message": message, "record": msgspec.Raw(record)}
-                self._write(msgspec.json.encode(entry) + b"\n")
+                line = msgspec.json.encode(entry) + b"\n"
+                if len(line) > self._max_bytes:
+                    line = msgspec.json.encode(entry | {"record": None, "size_bytes": len(record)}) + b"\n"
+                self._write(line)
         except OSError as error:
             self._notices.warn("rejected file", "cannot keep rejected records in %s: %s", self._file, error)
 

@@ -6,7 +6,7 @@ from collector.storage.store import Store
 
 # Shares of `max_disk`. The rest is for the write-ahead log, the rejected records, and placing,
 # whose records can outgrow the spans that they replace.
-_REFUSE_FROM, _RESUME_BELOW, _PLACE_BELOW, _LEDGER = 0.75, 0.65, 0.85, 0.25
+_REFUSE_FROM, _RESUME_BELOW, _PLACE_BELOW, _LEDGER = 0.72, 0.62, 0.78, 0.25
 # Deleting delivered records needs a little free disk too.
 _DISK_RESERVE = 32 << 20
 _SPARE_PAGES_BYTES = 64 << 20
@@ -19,8 +19,10 @@ class Room:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._bound = store.max_disk
+        # A commit is on disk twice for a while: in the write-ahead log, and in the file.
+        self.largest_commit = store.max_disk // 16
         self.used = 0
-        self._free = 0
+        self._free = self._reserve = 0
         self.measure()
 
     def measure(self) -> None:
@@ -28,26 +30,30 @@ class Room:
         with self._store.locked():
             self.used = database.used_bytes()
         disk = shutil.disk_usage(database.file.parent)
-        self._free = disk.free - min(_DISK_RESERVE, disk.total // 8)
+        self._reserve = min(_DISK_RESERVE, disk.total // 8)
+        self._free = disk.free - self._reserve
 
     def lack(self, incoming: int, *, is_refusing: bool) -> str | None:
         """Why `incoming` more bytes cannot be taken; None if they can."""
-        # They are written twice: to the write-ahead log, then to the file.
-        if self._free < 2 * incoming + (self._bound // 1024 if is_refusing else 0):
+        if self._free < 2 * incoming + (self.used // 16 if is_refusing else 0):
             return DISK_FULL
         limit = self._bound * (_RESUME_BELOW if is_refusing else _REFUSE_FROM)
-        # A request larger than the bound would otherwise be refused for ever.
+        # With no backlog, waiting would free nothing.
         return AT_BOUND if self.used + incoming > limit and self.backlog_bytes else None
 
     @property
     def backlog_bytes(self) -> int:
-        books = self._store.books
-        return books["bytes.spans"] + books["bytes.logs"] + books["bytes.outbox"]
+        return self._waiting_bytes + self._store.books["bytes.outbox"]
+
+    def needs_early_placing(self, lack: str | None) -> bool:
+        """Whether `lack` is the doing of what waits, so that delivery alone cannot end it."""
+        # A disk that something else has filled is no reason to split traces.
+        is_ours = lack == AT_BOUND or (lack == DISK_FULL and self._waiting_bytes > self._reserve)
+        return is_ours and self._waiting_bytes > 0 and self._outbox_is_small
 
     @property
     def allows_placing(self) -> bool:
-        is_roomy = self.used < self._bound * _PLACE_BELOW and self._free > 0
-        return is_roomy or not self._store.books["bytes.outbox"]
+        return (self.used < self._bound * _PLACE_BELOW and self._free > 0) or self._outbox_is_small
 
     @property
     def ledger_is_too_large(self) -> bool:
@@ -55,5 +61,16 @@ class Room:
 
     def give_back(self) -> None:
         with self._store.locked():
-            keep = min(_SPARE_PAGES_BYTES, self._bound // 16) if self._free > _SPARE_PAGES_BYTES else 0
+            is_short = self._free < 2 * self.largest_commit
+            keep = 0 if is_short else min(_SPARE_PAGES_BYTES, self._bound // 16)
             self._store.database.give_space_back(keep)
+
+    @property
+    def _waiting_bytes(self) -> int:
+        books = self._store.books
+        return books["bytes.spans"] + books["bytes.logs"]
+
+    @property
+    def _outbox_is_small(self) -> bool:
+        # Not "empty": a graph that the backend never takes would then stop everything.
+        return self._store.books["bytes.outbox"] <= self.used // 16

@@ -63,13 +63,17 @@ MIGRATIONS = [
     """
 ]
 
+MAX_TRACE_BYTES = 64 << 20
 _PARAMETERS_AT_ONCE = 900
 
 
 class Store:
     def __init__(self, directory: Path, max_disk: int, *, durable: bool = True) -> None:
         self.max_disk = max_disk
-        log_bytes = min(LOG_BYTES, max_disk // 32)
+        log_bytes = min(LOG_BYTES, max_disk // 64)
+        # Placing decodes all that waits of a trace and writes it in one commit, so a trace with this
+        # much is placed as it is.
+        self.max_trace_bytes = min(MAX_TRACE_BYTES, max_disk // 32)
         self.database = Database(directory / "collector.db", MIGRATIONS, durable=durable, log_bytes=log_bytes)
         books, clock = self.database.connection.execute("SELECT books, clock FROM state").fetchone()
         # Replaced whole at each commit, so any thread may read it.
