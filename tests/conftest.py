@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.assembly import Timeline
 from tests.support.backend import RecordingBackend
 from tests.support.program import ANY_PORTS, Program
 
@@ -47,3 +48,17 @@ def collect(start, backend, tmp_path):
     return lambda *flags, **variables: start(
         "collect", *ANY_PORTS, "--data-dir", tmp_path / "data", *quick, *flags, **variables
     )
+
+
+@pytest.fixture
+def timeline(tmp_path):
+    """Makes a store whose time the test moves."""
+    made = []
+
+    def make(**settings):
+        made.append(Timeline(tmp_path / f"timeline-{len(made)}", **settings))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.store.close()

@@ -43,7 +43,9 @@ class Waiting:
                 span = meaning
             span_id = span.span_id
             if span_id in held:
-                span = self._better(span, self._remove(span_id), books)
+                if self._better(span, held[span_id], books) is held[span_id]:
+                    continue
+                self.weight -= held[span_id].weight
             elif span_id in nodes and (span.state != ENDED or span_id not in ledger.open_steps):
                 if span.state == ENDED:
                     books[ledger.unended.pop(span_id, "spans.duplicate")] += 1
@@ -70,11 +72,6 @@ class Waiting:
             self.conflicts.add(conflict)
             books.lose(SPANS, "conflicting_id")
         return kept
-
-    def _remove(self, span_id: str) -> Span:
-        span = self.spans.pop(span_id)
-        self.weight -= span.weight
-        return span
 
     def add_logs(self, logs: Iterable[LogRecord], ledger: Ledger, books: Books) -> None:
         for log in logs:

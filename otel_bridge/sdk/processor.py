@@ -33,8 +33,8 @@ class ExecutionGraphProcessor(SpanProcessor):
         """Whether every finished trace reached the server in time."""
         return self._host.flush(timeout_millis)
 
-    def shutdown(self) -> None:
-        self._host.shut_down(None)
+    def shutdown(self, timeout_millis: float = 30_000) -> None:
+        self._host.shut_down(timeout_millis)
 
 
 class ExecutionGraphLogProcessor:
@@ -60,5 +60,5 @@ class ExecutionGraphLogProcessor:
         """Records leave with their spans, so there is nothing to flush."""
         return True
 
-    def shutdown(self) -> None:
+    def shutdown(self, timeout_millis: float = 30_000) -> None:
         """The exporter or span processor owns the pipeline, and shuts it down."""

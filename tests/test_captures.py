@@ -1,0 +1,59 @@
+"""What real libraries emitted, scored against what their apps really did."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from collector.otlp.intake import TRACES
+from collector.otlp.json_reading import to_protobuf
+from otel_bridge import ExecutionGraphExporter, ExecutionGraphLogProcessor
+from tests.support.graphs import graphs_of
+from tests.support.program import COMMAND, run, run_python
+from tests.support.reference import CAPTURES, TOOLS, needs_reference
+from tests.support.sdk import sdk_logs, sdk_spans
+
+pytestmark = needs_reference
+FOLDERS = sorted(CAPTURES.glob("*/"))
+
+
+def bodies(folder):
+    return sorted(folder.glob("[0-9]*"))
+
+
+def groups(graphs):
+    attempts = {}
+    for graph in graphs.values():
+        for (path, _), step in sorted(graph.steps.items()):
+            attempts.setdefault((graph.id, path), []).append(graph.entry(step)["span_id"])
+    return sorted(attempts.values())
+
+
+def test_the_score():
+    done = run_python(TOOLS / "score_captures.py", *FOLDERS, "--command", shlex.join([*COMMAND, "convert"]))
+    score = re.search(
+        r"(\d+) faults; retries found (\d+)/(\d+), false (\d+); wrong status (\d+)\s*$", done.stdout
+    )
+    faults, found, true, false, wrong = map(int, score.groups())
+    assert (faults, found) == (0, true)
+    assert false <= 3
+    assert wrong <= 2
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_capture_replayed_through_the_exporter_gives_the_same_groups(folder, backend):
+    exporter, resources = ExecutionGraphExporter(backend.url), set()
+    # In a process, log records are handed over as they are emitted: before their span ends.
+    for file in folder.glob("*.logs.pb"):
+        for emitted in sdk_logs(file.read_bytes()):
+            ExecutionGraphLogProcessor(exporter).on_emit(emitted)
+    for file in sorted(folder.glob("*.traces.*")):
+        body = file.read_bytes()
+        spans = sdk_spans(to_protobuf(TRACES, json.loads(body)) if file.suffix == ".json" else body)
+        resources |= {span.resource for span in spans}
+        exporter.export(spans)
+    exporter.shutdown()
+    if len(resources) > 1:
+        pytest.skip("several processes, whose retries need the collector")
+    assert groups(backend.graphs()) == groups(graphs_of(run("convert", *bodies(folder)).stdout))

@@ -1,0 +1,136 @@
+import threading
+
+import pytest
+from opentelemetry.sdk.logs import LoggerProvider
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.sampling import Decision, StaticSampler
+
+from otel_bridge import ExecutionGraphExporter, ExecutionGraphLogProcessor, ExecutionGraphProcessor
+from tests.support.graphs import only_graph
+
+
+class App:
+    """A traced app whose processor reads a clock that the test moves."""
+
+    def __init__(self, backend, sampler=None, **settings):
+        self.now, self._backend = 0.0, backend
+        self.processor = ExecutionGraphProcessor(backend.url, **settings)
+        self.processor._host.pipeline().clock = lambda: self.now
+        self.provider = TracerProvider(sampler)
+        self.provider.add_span_processor(self.processor)
+        self.span = self.provider.get_tracer("app").start_as_current_span
+
+    def after(self, seconds):
+        self.now += seconds
+        assert self.provider.force_flush()
+        return only_graph(self._backend.records) if self._backend.records else None
+
+
+@pytest.fixture
+def app(backend):
+    made = []
+    yield lambda **options: made.append(App(backend, **options)) or made[-1]
+    for each in made:
+        each.provider.shutdown()
+
+
+def test_a_quick_trace_has_no_step_open(app):
+    app = app()
+    with app.span("root"), app.span("child"):
+        assert app.after(1.9) is None
+    graph = app.after(0)
+    assert (graph.outline(), graph.opened, graph.lost) == (["0 root", "0.0 child"], {}, 0)
+
+
+def test_a_long_run_shows_its_open_steps_and_finished_children(app):
+    app = app()
+    with app.span("run"):
+        with app.span("plan"):
+            pass
+        with app.span("act"):
+            assert app.after(2).outline() == ["0 run …", "0.0 plan", "0.1 act …"]
+            with app.span("tool"):
+                pass
+            graph = app.after(0)
+            assert (graph.outline()[-1], graph.closing) == ("0.1.0 tool", None)
+    graph = app.after(0)
+    assert (graph.outline(), graph.lost) == (["0 run", "0.0 plan", "0.1 act", "0.1.0 tool"], 0)
+    assert graph.id == graph.opening["tags"]["otel.trace_id"]
+
+
+def test_a_running_retry_opens_as_the_next_attempt(app):
+    app = app(open_after=10)
+    with app.span("run"):
+        with pytest.raises(OSError), app.span("call", attributes={"item": 1}):
+            raise OSError
+        with app.span("call", attributes={"item": 1}):
+            assert app.after(5) is None
+            assert app.after(5).outline() == ["0 run …", "0.0 call", "0.0 call #1 …"]
+    assert app.after(0).steps["00000000", 1]["continues_retry"]
+
+
+def test_a_span_that_is_renamed_while_it_runs_completes_with_its_last_name(app):
+    app = app()
+    with app.span("GET") as running:
+        app.after(3)
+        running.update_name("GET /items")
+    assert app.after(0).outline() == ["0 GET /items"]
+
+
+def test_a_span_that_never_ends_stays_open_and_counts_as_lost(app, backend):
+    app = app()
+    with app.span("stuck"):
+        app.provider.shutdown()
+    assert (backend.graph().outline(), backend.graph().lost) == (["0 stuck …"], 1)
+
+
+def test_spans_that_are_recorded_but_not_sampled_are_left_out(app):
+    app = app(sampler=StaticSampler(Decision.RECORD_ONLY))
+    with app.span("root"):
+        app.after(5)
+    assert app.after(0) is None
+
+
+def test_force_flush_honours_its_timeout(app, backend):
+    release = threading.Event()
+    backend.fault = lambda *_: release.wait() and None
+    app = app()
+    with app.span("root"):
+        pass
+    assert not app.processor.force_flush(50)
+    release.set()
+    assert app.after(0).lost == 0
+
+
+def test_spans_from_many_threads_all_arrive(app, backend):
+    app = app(open_after=0)
+
+    def work():
+        for _ in range(50):
+            with app.span("root"), app.span("child"):
+                app.processor._host.pipeline()._wake.set()
+
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    [thread.start() for thread in threads]
+    [thread.join() for thread in threads]
+    app.provider.force_flush()
+    assert [(g.outline(), g.lost) for g in backend.graphs().values()] == [(["0 root", "0.0 child"], 0)] * 200
+
+
+@pytest.mark.parametrize("kind", [ExecutionGraphProcessor, ExecutionGraphExporter])
+def test_log_records_join_their_step_as_they_are_emitted(backend, kind):
+    ours, spans, logs = kind(backend.url), TracerProvider(), LoggerProvider()
+    spans.add_span_processor(ours if kind is ExecutionGraphProcessor else SimpleSpanProcessor(ours))
+    logs.add_log_record_processor(ExecutionGraphLogProcessor(ours))
+    logger = logs.get_logger("app")
+    logger.emit(body="outside any span")
+    with spans.get_tracer("app").start_as_current_span("chat"):
+        logger.emit(body={"content": "Hi"}, event_name="gen_ai.user.message")
+        logger.emit(body="again", timestamp=2**62)
+        logger.emit(body="again", timestamp=2**62)
+    spans.shutdown()
+    logs.shutdown()
+    graph = backend.graph()
+    assert graph.slot("chat", "input") == [{"role": "user", "parts": [{"type": "text", "content": "Hi"}]}]
+    assert [entry["body"] for entry in graph.slot("chat", "logs")[2:]] == ["again", "again"]
