@@ -115,8 +115,8 @@ class GraphSettings:
 @dataclass(frozen=True)
 class WaitSettings:
     settle: float = setting("10s", duration, "silence before spans that lead to a root are placed")
-    orphan_wait: float = setting("30s", duration, "silence before spans with a missing remote parent are")
-    max_wait: float = setting("10m", duration, "silence before spans with a missing local parent are")
+    orphan_wait: float = setting("30s", duration, "the same, for spans whose remote parent is missing")
+    max_wait: float = setting("10m", duration, "the same, for spans whose local parent is missing")
     remember: float = setting("1h", duration, "how long a trace is remembered after its last arrival")
 
 

@@ -57,3 +57,22 @@ def test_a_capture_replayed_through_the_exporter_gives_the_same_groups(folder, b
     if len(resources) > 1:
         pytest.skip("several processes, whose retries need the collector")
     assert groups(backend.graphs()) == groups(graphs_of(run("convert", *bodies(folder)).stdout))
+
+
+def test_every_successful_model_or_tool_call_has_its_content():
+    calls = 0
+    for folder in FOLDERS:
+        if re.match("openai|pydantic|langgraph", folder.name):
+            for graph in graphs_of(run("convert", *bodies(folder)).stdout).values():
+                for step in graph.steps.values():
+                    if step["status"] == "ok" and re.match(r"(?i)(openai\.)?chat|execute_tool", step["name"]):
+                        calls += 1
+                        for slot in ("input", "output"):
+                            # Without content, the slots would fall back to the call's attributes.
+                            text = json.dumps(graph.slot(step, slot))
+                            assert text != "null" and '"gen_ai.' not in text, (
+                                folder.name,
+                                step["name"],
+                                slot,
+                            )
+    assert calls > 30

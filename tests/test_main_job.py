@@ -53,7 +53,8 @@ def test_two_processes_in_one_trace_give_one_graph(collect, backend):
         from opentelemetry.sdk.trace.export import SimpleSpanProcessor
         provider = TracerProvider()
         provider.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter()))
-        with provider.get_tracer("app").start_as_current_span(sys.argv[1], extract({"traceparent": sys.argv[2]})):
+        tracer = provider.get_tracer("app")
+        with tracer.start_as_current_span(sys.argv[1], extract({"traceparent": sys.argv[2]})):
             inject(headers := {})
             if sys.argv[1] == "front":
                 import subprocess
