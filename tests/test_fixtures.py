@@ -15,8 +15,8 @@ from otel_bridge.delivery.outbox import trace_close
 from otel_bridge.settings import GraphSettings, WaitSettings
 from tests.support import otlp
 from tests.support.graphs import only_graph
+from tests.support.local_server import serve_fixture, served_fixture  # noqa: F401
 from tests.support.program import REPOSITORY, run
-from tests.test_local_server_support import serve_fixture, served_fixture  # noqa: F401
 
 FIXTURES = REPOSITORY / "fixtures"
 MANIFEST = json.loads((FIXTURES / "manifest.json").read_bytes())["cases"]

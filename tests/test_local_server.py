@@ -9,7 +9,7 @@ import pytest
 
 from collector.network import Address
 from otel_bridge.errors import BridgeError
-from tests.test_local_server_support import (
+from tests.support.local_server import (
     FIRST,
     handle,
     opening,

@@ -11,7 +11,7 @@ from collector.database import Database
 from collector.local import ingest
 from collector.local.schema import MIGRATIONS
 from collector.local.validation import validate
-from tests.test_local_server_support import (
+from tests.support.local_server import (
     FIRST,
     GRANDCHILD,
     ROOT,

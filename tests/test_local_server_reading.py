@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.test_local_server_support import (
+from tests.support.local_server import (
     FIRST,
     GRANDCHILD,
     ROOT,
