@@ -1,0 +1,1 @@
+"""Real OTLP senders in front of the collector. `make test-interop` installs them."""
