@@ -13,6 +13,7 @@ from collector.local.guards import guards
 from collector.local.routes import Api
 from collector.local.settings import ServerSettings
 from collector.local.store import Store
+from collector.local.viewer import viewer_routes
 from collector.network import Address, WebServer
 from otel_bridge.configuration import read_token
 from otel_bridge.errors import SettingError
@@ -40,6 +41,7 @@ class LocalServer:
                 middlewares=guards(settings.listen, self.token), handler_args={"auto_decompress": False}
             )
             app.add_routes(Api(self._store, describe_collector).routes())
+            app.add_routes(viewer_routes())
             app.cleanup_ctx.append(self._sweeping)
             self._web = WebServer(app, settings.listen)
         except BaseException:

@@ -1,0 +1,53 @@
+// Building elements. Strings only ever become text nodes, so no data is read as markup.
+
+const isShown = (child) => child !== null && child !== undefined && child !== false && child !== "";
+
+/** `el("a.wide", {href, onclick}, ...children)`. The attributes are optional, and empty children are skipped. */
+export function el(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag);
+  if (classes.length) element.className = classes.join(" ");
+  if (children[0]?.constructor === Object) setAttributes(element, children.shift());
+  return fill(element, ...children);
+}
+
+export function setAttributes(element, attributes) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
+    else if (value === null || value === undefined) element.removeAttribute(name);
+    else if (element.getAttribute(name) !== String(value)) element.setAttribute(name, value);
+  }
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter(isShown));
+  return element;
+}
+
+const shownFor = new WeakMap();
+
+/** Rebuilds only when `facts` differ, so that polling does not disturb focus or selected text. */
+export function refill(element, facts, build) {
+  const signature = JSON.stringify(facts);
+  if (shownFor.get(element) === signature) return;
+  shownFor.set(element, signature);
+  const link = element.contains(document.activeElement) && document.activeElement.href;
+  fill(element, build());
+  if (link) [...element.querySelectorAll("a")].find((a) => a.href === link)?.focus({ preventScroll: true });
+}
+
+export function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+export function button(label, onclick, attributes = {}) {
+  return el("button", { type: "button", onclick, ...attributes }, label);
+}
+
+export function emptyState(title, ...body) {
+  return el("section.empty", el("h2", title), body);
+}
+
+export function announce(text) {
+  document.getElementById("announcer").textContent = text;
+}

@@ -1,0 +1,59 @@
+// One graph, kept up to date by asking for what has changed.
+
+import { get, nullIfAbsent } from "./api.js";
+import { Tree } from "./tree.js";
+
+const SIBLINGS_REFRESH_MS = 5000;
+const DAY_US = 86_400e6;
+
+export class GraphFeed {
+  summary = null;
+  tree = null;
+  gone = false;
+  /** The summaries of the other graphs of the same OpenTelemetry trace. */
+  siblings = [];
+  #steps = new Map();
+  #siblingsAt = -Infinity;
+
+  constructor(id, signal) {
+    this.id = id;
+    this.signal = signal;
+  }
+
+  async refresh() {
+    const since = this.gone ? 0 : (this.summary?.revision ?? 0);
+    await this.#read(since);
+    // A graph that was removed and sent again does not continue the one that we hold.
+    if (!this.gone && (this.summary.revision < since || this.summary.step_count !== this.#steps.size)) {
+      await this.#read(0);
+    }
+  }
+
+  async #read(since) {
+    const reply = await get(["traces", this.id], { since }, this.signal).catch(nullIfAbsent);
+    this.gone = reply === null;
+    if (this.gone) return;
+    const { steps, ...summary } = reply;
+    if (!since) this.#steps.clear();
+    for (const step of steps) this.#steps.set(step.path, step);
+    if (!since || steps.length || summary.closed !== this.summary.closed) {
+      this.tree = new Tree(this.#steps, summary.closed);
+    }
+    this.summary = summary;
+  }
+
+  async refreshSiblings() {
+    const trace = this.summary.tags["otel.trace_id"];
+    if (!trace || performance.now() - this.#siblingsAt < SIBLINGS_REFRESH_MS) return;
+    const { traces } = await get(["traces"], { otel_trace_id: trace }, this.signal);
+    this.siblings = traces.filter((graph) => graph.trace_id !== this.summary.trace_id).reverse();
+    this.#siblingsAt = performance.now();
+  }
+
+  /** How far running steps have got. The clock says nothing of an old import, so then it is not used. */
+  get now() {
+    const elapsed = (Date.now() - Date.parse(this.summary.started_at)) * 1000;
+    const live = this.tree.running && !this.gone && elapsed > this.tree.end;
+    return live && elapsed - this.tree.end < DAY_US ? elapsed : null;
+  }
+}

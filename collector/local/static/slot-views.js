@@ -1,0 +1,71 @@
+// The `error` and `logs` slots in their usual shapes. Each view gives null for any other shape.
+
+import { el } from "./dom.js";
+import { duration } from "./format.js";
+import { isObject, valueView } from "./json-view.js";
+import { inBatches, longText } from "./long-values.js";
+
+const FRAME = /^\s+(File "|at )/;
+const LIBRARY = /site-packages|dist-packages|node_modules|\(node:|at node:|at (java|jdk)\./;
+
+const isText = (value) => value === undefined || typeof value === "string";
+const others = (members) => Object.keys(members).length > 0 && valueView(members);
+
+export function errorView(error) {
+  if (!isObject(error)) return null;
+  const { type, message, stacktrace, ...rest } = error;
+  if (![type, message, stacktrace].every(isText) || !(type || message || stacktrace)) return null;
+  return [
+    (type || message) && el("div.failure", type && el("strong", type), message && longText(message)),
+    stacktrace && el("div.stack", longText(stacktrace, stackLines)),
+    others(rest),
+  ];
+}
+
+/** Dims the frames of libraries, with the source lines under them, so that the app's own stand out. */
+function stackLines(text) {
+  let inLibrary = false;
+  return text.split(/(?<=\n)/).map((line) => {
+    const indented = /^\s/.test(line);
+    if (FRAME.test(line) || !indented) inLibrary = indented && LIBRARY.test(line);
+    return el(`span.line.${inLibrary ? "muted" : indented ? "own" : "lead"}`, line);
+  });
+}
+
+export function logsView(entries, zeroMs) {
+  const known = (entry) => isObject(entry) && ["span", "event", "log"].includes(entry.type);
+  if (!Array.isArray(entries) || !entries.length || !entries.every(known)) return null;
+  // What happened comes before the span's own description, which is long and alike from span to span.
+  const ordered = entries.toSorted((a, b) => (a.type === "span") - (b.type === "span"));
+  return inBatches(ordered, (entry) => (entry.type === "span" ? spanEntry(entry) : timedEntry(entry, zeroMs)));
+}
+
+function spanEntry({ type, resource, scope, ...members }) {
+  const folded = (name, value) =>
+    value !== undefined && el("details", el("summary", el("span.key", name)), valueView(value));
+  return el("div.log", el("div.lead", type), others(members), folded("scope", scope), folded("resource", resource));
+}
+
+function timedEntry({ type, time_unix_nano: nanoseconds, ...members }, zeroMs) {
+  const offset = Number(nanoseconds?.source ?? nanoseconds?.valueOf?.()) / 1000 - zeroMs * 1000;
+  const when = Number.isFinite(offset) && `${offset < 0 ? "−" : "+"}${duration(Math.abs(offset))}`;
+  const lead = {};
+  for (const key of ["severity_text", "name", "body"]) {
+    if (typeof members[key] !== "string") continue;
+    lead[key] = members[key];
+    delete members[key];
+  }
+  const { attributes, ...rest } = members;
+  return el(
+    "div.log",
+    el(
+      "div.lead",
+      when && el("span.muted", { title: `${nanoseconds} ns` }, when),
+      el("span.badge", lead.severity_text ?? type),
+      lead.name,
+    ),
+    lead.body && el("div.prose", longText(lead.body)),
+    attributes !== undefined && valueView(attributes),
+    others(rest),
+  );
+}

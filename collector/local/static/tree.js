@@ -1,0 +1,151 @@
+// A graph's steps as the rows of a tree. No DOM.
+//
+// A step with one attempt is one row. A retried step is a row with a row for each attempt under it.
+// Rows have `key`, `kind` ("step", "retried" or "attempt"), `path`, `attempt` (or null), `name`, `state`,
+// `start`, `end` (null while it has none), `parent` and `children`.
+
+import { stateOf } from "./states.js";
+
+const OVERLAP_SEARCH = 32;
+
+export const keyOf = (path, attempt) => `${path}/${attempt ?? ""}`;
+const byStart = (a, b) => a.start - b.start;
+
+export class Tree {
+  /** Every row, depth first. */
+  rows = [];
+  byKey = new Map();
+  start = Infinity;
+  end = 0;
+
+  constructor(steps, graphIsClosed) {
+    const heads = new Map();
+    for (const step of steps.values()) heads.set(step.path, stepRows(step, graphIsClosed));
+    this.#list(link(steps, heads));
+    this.#addUp();
+  }
+
+  /** The row that an address names, or the nearest that there is. */
+  find(path, attempt) {
+    const keys = [keyOf(path, attempt), keyOf(path, null), keyOf(path, 0)];
+    return keys.map((key) => this.byKey.get(key)).find(Boolean);
+  }
+
+  visible(isCollapsed) {
+    const shown = [];
+    for (let index = 0; index < this.rows.length; index++) {
+      const row = this.rows[index];
+      shown.push(row);
+      if (row.descendants && isCollapsed(row)) index += row.descendants;
+    }
+    return shown;
+  }
+
+  /** The first row after `from` that passes `test`, going round at the ends. */
+  seek(from, direction, test) {
+    const total = this.rows.length;
+    for (let distance = 1; distance <= total; distance++) {
+      const row = this.rows[(from.index + direction * distance + total) % total];
+      if (test(row)) return row;
+    }
+    return null;
+  }
+
+  #list(tops) {
+    const pending = [];
+    const queue = (siblings, parent) => {
+      if (parent?.kind !== "retried") siblings.sort(byStart);
+      for (let place = siblings.length; place > 0; place--) {
+        const row = siblings[place - 1];
+        Object.assign(row, { parent, place, siblings: siblings.length, level: parent ? parent.level + 1 : 0 });
+        pending.push(row);
+      }
+    };
+    queue(tops, null);
+    while (pending.length) {
+      const row = pending.pop();
+      row.index = this.rows.push(row) - 1;
+      this.byKey.set(row.key, row);
+      queue(row.children, row);
+    }
+  }
+
+  #addUp() {
+    for (const row of this.rows.toReversed()) {
+      this.start = Math.min(this.start, row.start);
+      this.end = Math.max(this.end, row.reach);
+      if (row.state === "running") this.running = true;
+      const { parent } = row;
+      if (!parent) continue;
+      parent.descendants += row.descendants + 1;
+      parent.errorsBelow += row.errorsBelow + (isFailure(row) ? 1 : 0);
+      parent.reach = Math.max(parent.reach, row.reach);
+    }
+  }
+}
+
+export const isFailure = (row) => row.kind !== "retried" && row.state === "error";
+
+function newRow(kind, path, attempt, name, state, start, end) {
+  const key = keyOf(path, attempt?.attempt);
+  // `reach` is the latest time known of the row and of all below it.
+  const totals = { reach: end ?? start, descendants: 0, errorsBelow: 0 };
+  return { key, kind, path, attempt, name, state, start, end, children: [], ...totals };
+}
+
+function stepRows(step, graphIsClosed) {
+  const retried = step.attempts.length > 1 || step.attempts[0].attempt > 0;
+  const tries = step.attempts.map((attempt) => {
+    const { name, started_us: start, duration_us: took } = attempt;
+    const state = stateOf(attempt, graphIsClosed);
+    const end = took === null ? null : start + took;
+    return newRow(retried ? "attempt" : "step", step.path, attempt, name, state, start, end);
+  });
+  if (!retried) return tries[0];
+  const inTime = tries.toSorted(byStart);
+  const last = tries.at(-1);
+  const end = last.end === null ? null : tries.reduce((latest, row) => Math.max(latest, row.end ?? 0), 0);
+  const head = newRow("retried", step.path, null, step.name, last.state, inTime[0].start, end);
+  return Object.assign(head, { children: tries, inTime, grouping: step.attempt_grouping });
+}
+
+/** Hangs each step from its parent, and returns the rows that have none. */
+function link(steps, heads) {
+  const awaited = [];
+  let root = null;
+  for (const step of steps.values()) {
+    const row = heads.get(step.path);
+    if (step.parent_path === null) {
+      root = row;
+      continue;
+    }
+    let parent = heads.get(step.parent_path);
+    if (!parent) {
+      const name = step.attempts[0].parent_name ?? "(unknown)";
+      parent = newRow("step", step.parent_path, null, name, "awaited", row.start, null);
+      heads.set(parent.path, parent);
+      if (step.depth === 1) root = parent;
+      else awaited.push(parent);
+    }
+    if (parent.state === "awaited") parent.start = Math.min(parent.start, row.start);
+    ownerOf(row, parent).children.push(row);
+  }
+  if (!root) return awaited;
+  // Paths are opaque, so all that is known of an absent step's place is that it is under the root.
+  for (const row of awaited) ownerOf(row, root).children.push(row);
+  return [root];
+}
+
+/** Records do not say which attempt a child belongs to, so it goes to the one that was running. */
+function ownerOf(child, parent) {
+  if (parent.kind !== "retried") return parent;
+  const tries = parent.inTime;
+  let [low, high] = [0, tries.length - 1];
+  while (low < high) {
+    const middle = (low + high + 1) >> 1;
+    if (tries[middle].start <= child.start) low = middle;
+    else high = middle - 1;
+  }
+  const begun = tries.slice(Math.max(0, low - OVERLAP_SEARCH), low + 1);
+  return begun.findLast((row) => (row.end ?? Infinity) >= child.start) ?? tries[low];
+}

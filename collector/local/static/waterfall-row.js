@@ -1,0 +1,97 @@
+// One row of the waterfall.
+
+import { el, fill, refill, setAttributes, setText } from "./dom.js";
+import { count, duration, number } from "./format.js";
+import { LABELS } from "./states.js";
+
+// Deeper rows give their level as a number, since more indentation would leave no room for a name.
+const DEEPEST_INDENT = 12;
+const MOST_SEGMENTS = 120;
+let made = 0;
+
+export class RowView {
+  #label = el("span.label");
+  #took = el("span.took");
+  #track = el("span.track");
+  #drawn = {};
+  element = el("div.row", { role: "treeitem", id: `row-${made++}` }, this.#label, this.#took, this.#track);
+
+  show(row, top, scale, { selected, collapsed, pattern }) {
+    const wanted = { row, top, selected, collapsed, pattern, from: scale.from, to: scale.to, now: scale.now };
+    if (Object.keys(wanted).every((name) => wanted[name] === this.#drawn[name])) return;
+    this.#drawn = wanted;
+    this.row = row;
+    const name = rowName(row);
+    const notes = notesOn(row, collapsed);
+    const took = timeTaken(row, scale.now);
+    const spoken = [name, LABELS[row.state], ...notes.map(([, text]) => text), row.end !== null && took];
+    setAttributes(this.element, {
+      "data-state": row.state,
+      "data-kind": row.kind,
+      "aria-label": [...new Set(spoken.filter(Boolean))].join(", "),
+      "aria-level": row.level + 1,
+      "aria-posinset": row.place,
+      "aria-setsize": row.siblings,
+      "aria-selected": selected,
+      "aria-expanded": row.children.length ? !collapsed : null,
+    });
+    this.element.style.top = `${top}px`;
+    this.element.style.setProperty("--level", Math.min(row.level, DEEPEST_INDENT));
+    refill(this.#label, [name, notes, row.level, pattern?.source], () => [
+      el("span.twisty"),
+      el("span.dot"),
+      row.level > DEEPEST_INDENT && el("span.level", { title: "Level" }, number(row.level + 1)),
+      el("span.name", { title: name }, marked(name, pattern)),
+      notes.map(([kind, text]) => el(`span.badge.${kind}`, { title: text }, marked(text, pattern))),
+    ]);
+    setText(this.#took, took);
+    fill(this.#track, bars(row, scale));
+  }
+}
+
+function rowName(row) {
+  if (row.kind !== "attempt") return row.name;
+  return `attempt ${row.attempt.attempt}${row.name === row.parent.name ? "" : ` · ${row.name}`}`;
+}
+
+function notesOn(row, collapsed) {
+  const slots = Object.values(row.attempt?.slots ?? {});
+  return [
+    row.kind === "retried" && ["retry", count(row.children.length, "attempt")],
+    row.attempt?.error_class && ["error", row.attempt.error_class],
+    collapsed && row.errorsBelow > 0 && ["error", `${count(row.errorsBelow, "error")} inside`],
+    row.state === "running" && ["running", LABELS.running],
+    ["unfinished", "awaited"].includes(row.state) && ["loss", LABELS[row.state]],
+    slots.some((slot) => slot.state === "truncated") && ["loss", "value cut"],
+    slots.some((slot) => slot.state === "missing") && ["loss", "value missing"],
+  ].filter(Boolean);
+}
+
+function timeTaken(row, now) {
+  if (row.end !== null) return duration(row.end - row.start);
+  return row.state === "running" && now !== null ? `${duration(now - row.start)}…` : "–";
+}
+
+function marked(text, pattern) {
+  const match = pattern?.exec(text);
+  if (!match) return text;
+  return [text.slice(0, match.index), el("mark", match[0]), text.slice(match.index + match[0].length)];
+}
+
+function bars(row, scale) {
+  if (row.kind !== "retried") return bar("bar", row, scale);
+  // Past a point, more segments than pixels add nothing. Counting from the end keeps the outcome.
+  const stride = Math.ceil(row.children.length / MOST_SEGMENTS);
+  const tries = row.children.filter((_, index, all) => (all.length - 1 - index) % stride === 0);
+  return [bar("thread", row, scale), tries.map((attempt) => bar("bar", attempt, scale))];
+}
+
+function bar(look, row, scale) {
+  // A step that is not known to have ended runs off the edge; a stand-in covers its children.
+  const end = row.end ?? (["running", "unfinished"].includes(row.state) ? Infinity : row.reach);
+  if (end < scale.from || row.start > scale.to) return null;
+  const element = el(`span.${look}`, { "data-state": row.state });
+  element.style.left = `${scale.percent(row.start)}%`;
+  element.style.width = `${scale.percent(end) - scale.percent(row.start)}%`;
+  return element;
+}
