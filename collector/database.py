@@ -1,6 +1,5 @@
 """Opens a private, locked, versioned SQLite file in a data directory."""
 
-import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,10 +26,10 @@ class Database:
         self, file: Path, migrations: Sequence[str], *, durable: bool = True, log_bytes: int = LOG_BYTES
     ) -> None:
         self.file = file
+        self._log_pages = max(1, log_bytes // _PAGE_BYTES)
         self._lock = filelock.FileLock(file.with_suffix(".lock"), mode=0o600, thread_local=False)
         try:
             make_private(file.parent)
-            self._log_bytes = min(log_bytes, shutil.disk_usage(file.parent).total // 64 or log_bytes)
             self._lock.acquire(blocking=False)
             file.touch(mode=0o600)
             self.connection = sqlite3.connect(file, isolation_level=None, check_same_thread=False)
@@ -59,14 +58,10 @@ class Database:
             PRAGMA temp_store = MEMORY;
             PRAGMA cache_size = -16384;
             PRAGMA wal_autocheckpoint = {self._log_pages};
-            PRAGMA journal_size_limit = {2 * self._log_bytes};
+            PRAGMA journal_size_limit = {2 * self._log_pages * _PAGE_BYTES};
         """)
         for reached, script in enumerate(migrations[version:], version + 1):
             self.connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {reached}; COMMIT")
-
-    @property
-    def _log_pages(self) -> int:
-        return max(1, self._log_bytes // _PAGE_BYTES)
 
     def pragma(self, name: str) -> int:
         return int(self.connection.execute(f"PRAGMA {name}").fetchone()[0])

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from collector.storage.clock import WaitClock
 from collector.storage.outbox import StoredOutbox
 from collector.storage.placer import Placer
 from collector.storage.rejected import MAX_FILE_BYTES, RejectedFile
-from collector.storage.room import Room
+from collector.storage.room import Room, usable_bound
 from collector.storage.store import Store
 from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
 from otel_bridge.books import Books
@@ -59,15 +60,19 @@ class Engine:
         self._options = options
         self._monotonic = monotonic
         self.notices = Notices(monotonic)
-        self.store = Store(directory, options.store.max_disk)
-        kept = RejectedFile(directory, min(MAX_FILE_BYTES, options.store.max_disk // 64), self.notices)
+        bound = usable_bound(directory, options.store.max_disk)
+        self.store = Store(directory, bound)
+        kept = RejectedFile(directory, min(MAX_FILE_BYTES, bound // 64), self.notices)
         self.outbox = StoredOutbox(self.store, kept)
         self.room = Room(self.store)
         self.clock = WaitClock(self.store.clock, monotonic)
-        self._admission = Admission(self.store, options.store, options.waits.settle)
+        self._admission = Admission(self.store, replace(options.store, max_disk=bound), options.waits.settle)
         assembler = Assembler(options.graph, options.waits)
         self._placer = Placer(self.store, assembler, self.outbox.add, self.notices)
-        self.dispatcher = Dispatcher(self.outbox, backend, options.delivery, self.notices)
+        # Taking a batch out of the outbox can write as much to the log as the batch holds.
+        batch_bytes = min(options.delivery.max_batch_bytes, bound // 32)
+        delivery = replace(options.delivery, max_batch_bytes=batch_bytes)
+        self.dispatcher = Dispatcher(self.outbox, backend, delivery, self.notices)
         # Why requests are being refused; None while they are taken.
         self.refusal: str | None = None
         self._refused_bytes = 0

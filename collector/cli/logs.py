@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from datetime import UTC, datetime
 
 from collector.settings import LogSettings
@@ -26,6 +27,9 @@ def start_logging(settings: LogSettings) -> None:
     handler.setFormatter(_JsonFormatter() if settings.log_format == "json" else text)
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
+    if settings.log_level != "debug":
+        # gRPC's core writes a line of its own format for every failed TLS handshake.
+        os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     logger.setLevel(settings.log_level.upper())
     # aiohttp logs a traceback for each malformed request, and it may quote the request's headers.
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)

@@ -1,10 +1,8 @@
 """OTLP over HTTP: protobuf and JSON, gzipped or not."""
 
 import asyncio
-import gzip
 import io
 import ssl
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -14,6 +12,7 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 from google.protobuf import json_format
 from google.rpc import code_pb2, status_pb2
+from isal import igzip, isal_zlib
 
 from collector.engine import Busy
 from collector.otlp import json_reading
@@ -92,14 +91,15 @@ class HttpReceiver:
     def _inflated(self, body: bytes, visit: Visit) -> bytes:
         chunks, size = [], 0
         try:
-            with gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
+            # The standard reader takes many seconds over a body of empty members or padding.
+            with igzip.IGzipFile(fileobj=io.BytesIO(body)) as file:  # type: ignore[no-untyped-call]
                 while chunk := file.read(_INFLATE_BYTES):
                     size += len(chunk)
                     if size > self._gate.settings.max_request:
                         raise self._gate.too_large()
                     visit.hold(len(chunk))
                     chunks.append(chunk)
-        except (OSError, EOFError, zlib.error) as error:
+        except (OSError, EOFError, isal_zlib.error) as error:  # type: ignore[misc]
             raise Undecodable(f"the body is not whole gzip: {error}") from None
         return b"".join(chunks)
 

@@ -42,16 +42,30 @@ Reader = Callable[[Any], Any]
 
 def parse_body(body: bytes) -> Any:
     try:
-        return json.loads(body.decode("utf-8-sig", errors="replace"), strict=False) if body.strip() else {}
+        return _loaded(body.decode("utf-8-sig", errors="replace")) if body.strip() else {}
     except RecursionError:
         raise TooLarge(_TOO_DEEP) from None
     except ValueError as error:
         raise Undecodable(f"not JSON: {error}") from None
 
 
+def _loaded(text: str) -> Any:
+    try:
+        return json.loads(text, strict=False)
+    except json.JSONDecodeError:
+        raise
+    except ValueError:
+        # Python refuses to read an integer of thousands of digits. Past 64 bits we keep text anyway.
+        return json.loads(text, strict=False, parse_int=lambda word: int(word) if len(word) < 100 else word)
+
+
 def to_protobuf(signal: Signal, document: Any, *, pad_ids: bool = False) -> bytes:
     """`pad_ids` restores the leading zeros that some stores strip from hex ids."""
-    members = _message_reader(signal.request.DESCRIPTOR, pad_ids)(document)
+    try:
+        members = _message_reader(signal.request.DESCRIPTOR, pad_ids)(document)
+    except RecursionError:
+        # A name or a key that is not text is written out again, however deep it is.
+        raise TooLarge(_TOO_DEEP) from None
     body: bytes = signal.request(**members).SerializeToString()
     return body
 

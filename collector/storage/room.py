@@ -1,6 +1,7 @@
 """Decides from the size of the store and of the disk whether there is room to take or place more."""
 
 import shutil
+from pathlib import Path
 
 from collector.storage.store import Store
 
@@ -15,6 +16,12 @@ AT_BOUND = "the backlog has reached max-disk"
 DISK_FULL = "the disk is full"
 
 
+def usable_bound(directory: Path, max_disk: int) -> int:
+    """`max_disk`, or the size of the volume if that is less."""
+    existing = next(path for path in (directory, *directory.absolute().parents) if path.exists())
+    return min(max_disk, shutil.disk_usage(existing).total or max_disk)
+
+
 class Room:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -22,16 +29,17 @@ class Room:
         # A commit is on disk twice for a while: in the write-ahead log, and in the file.
         self.largest_commit = store.max_disk // 16
         self.used = 0
-        self._free = self._reserve = 0
+        self._reserve = min(_DISK_RESERVE, store.max_disk // 8)
+        self._free = 0
         self.measure()
 
     def measure(self) -> None:
         database = self._store.database
         with self._store.locked():
             self.used = database.used_bytes()
-        disk = shutil.disk_usage(database.file.parent)
-        self._reserve = min(_DISK_RESERVE, disk.total // 8)
-        self._free = disk.free - self._reserve
+        # Placing writes a trace's records before the room of its spans can be given back.
+        for_placing = 2 * min(self._waiting_bytes, self._store.max_trace_bytes)
+        self._free = shutil.disk_usage(database.file.parent).free - self._reserve - for_placing
 
     def lack(self, incoming: int, *, is_refusing: bool) -> str | None:
         """Why `incoming` more bytes cannot be taken; None if they can."""
@@ -48,7 +56,7 @@ class Room:
     def needs_early_placing(self, lack: str | None) -> bool:
         """Whether `lack` is the doing of what waits, so that delivery alone cannot end it."""
         # A disk that something else has filled is no reason to split traces.
-        is_ours = lack == AT_BOUND or (lack == DISK_FULL and self._waiting_bytes > self._reserve)
+        is_ours = lack == AT_BOUND or (lack == DISK_FULL and self.used > self._reserve)
         return is_ours and self._waiting_bytes > 0 and self._outbox_is_small
 
     @property

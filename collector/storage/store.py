@@ -10,6 +10,7 @@ from typing import Any
 
 from collector.database import LOG_BYTES, Database
 from otel_bridge.books import Books
+from otel_bridge.errors import BridgeError
 
 # Times are on the wait clock (see `clock.py`), except `outbox.queued_at`.
 MIGRATIONS = [
@@ -75,7 +76,11 @@ class Store:
         # much is placed as it is.
         self.max_trace_bytes = min(MAX_TRACE_BYTES, max_disk // 32)
         self.database = Database(directory / "collector.db", MIGRATIONS, durable=durable, log_bytes=log_bytes)
-        books, clock = self.database.connection.execute("SELECT books, clock FROM state").fetchone()
+        try:
+            books, clock = self.database.connection.execute("SELECT books, clock FROM state").fetchone()
+        except sqlite3.Error as error:
+            self.database.close()
+            raise BridgeError(f"cannot open {self.database.file}: {error}") from None
         # Replaced whole at each commit, so any thread may read it.
         self.books = Books(json.loads(books))
         self.clock: float = clock
