@@ -1,7 +1,8 @@
 PYTHON ?= python3
+FUZZ_SECONDS ?= 180
 BIN := .venv/bin
 
-.PHONY: run test test-install lint
+.PHONY: run test test-install fault-run fault-run-short fuzz lint
 
 run: .venv/installed
 	$(BIN)/otel-bridge collect $(ARGS)
@@ -12,6 +13,18 @@ test: .venv/installed
 # Installs the package from a wheel and from git, outside the checkout, and runs the main job.
 test-install: .venv/installed
 	TEST_INSTALL=1 $(BIN)/pytest tests/test_main_job.py
+
+fault-run: .venv/installed
+	$(BIN)/python -m faults $(ARGS)
+
+fault-run-short: .venv/installed
+	$(BIN)/python -m faults --short $(ARGS)
+
+fuzz: .venv/installed
+	$(BIN)/pip install --quiet --editable '.[fuzz]'
+	for target in protobuf json repair; do \
+		$(BIN)/python -m fuzz $$target -max_total_time=$(FUZZ_SECONDS) || exit 1; \
+	done
 
 lint: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[lint]'

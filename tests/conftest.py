@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.assembly import Timeline
 from tests.support.backend import RecordingBackend
+from tests.support.engine import Bench
 from tests.support.program import ANY_PORTS, Program
 
 settings.register_profile(
@@ -62,3 +63,17 @@ def timeline(tmp_path):
     yield make
     for each in made:
         each.store.close()
+
+
+@pytest.fixture
+def bench(backend, tmp_path):
+    """Makes a collector in this process, in front of `backend`, from settings as a user would write them."""
+    made = []
+
+    def make(directory=tmp_path / "data", **settings):
+        made.append(Bench(directory, **{"endpoint": backend.url} | settings))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.stop()

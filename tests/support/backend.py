@@ -47,6 +47,8 @@ class RecordingBackend:
         self._server.shutdown()
         self._server.server_close()
 
+    close = stop
+
     def wait_for(self, condition, timeout=60):
         with self._changed:
             assert self._changed.wait_for(condition, timeout), "the backend did not get what was expected"

@@ -39,7 +39,34 @@ def run_python(*arguments, **variables):
     return subprocess.run(command, capture_output=True, text=True, env=environment(**variables), timeout=120)
 
 
-class Program:
+class Client:
+    """Talks to a collector at `grpc_address` and `http_url`."""
+
+    def send_grpc(self, body, kind=TRACES, credentials=None, **options):
+        address = self.grpc_address
+        with (
+            grpc.secure_channel(address, credentials)
+            if credentials
+            else grpc.insecure_channel(address) as channel
+        ):
+            reply = channel.unary_unary(f"/{kind.service}/Export")(body, timeout=60, **options)
+        return kind.response.FromString(reply)
+
+    def post(self, body, route="/v1/traces", headers=None):
+        headers = {"Content-Type": "application/x-protobuf"} | (headers or {})
+        return httpx.post(self.http_url + route, content=body, headers=headers, trust_env=False, timeout=60)
+
+    def get(self, route):
+        return httpx.get(self.http_url + route, trust_env=False, timeout=60)
+
+    def metrics(self):
+        """By name without `otel_bridge_`, with any labels' values after it: `spans_lost_total.invalid`."""
+        families = text_string_to_metric_families(self.get("/metrics").text)
+        samples = (sample for family in families for sample in family.samples)
+        return {".".join([s.name.removeprefix("otel_bridge_"), *s.labels.values()]): s.value for s in samples}
+
+
+class Program(Client):
     """A command that serves until it is stopped. Construction returns once it has logged `ready`."""
 
     def __init__(self, *arguments, **variables):
@@ -90,26 +117,3 @@ class Program:
     @property
     def server_url(self):
         return self.wait_for_log(r"graphs are at ([\w.:/]+)", 0)[1]
-
-    def send_grpc(self, body, kind=TRACES, credentials=None, **options):
-        address = self.grpc_address
-        with (
-            grpc.secure_channel(address, credentials)
-            if credentials
-            else grpc.insecure_channel(address) as channel
-        ):
-            reply = channel.unary_unary(f"/{kind.service}/Export")(body, timeout=60, **options)
-        return kind.response.FromString(reply)
-
-    def post(self, body, route="/v1/traces", headers=None):
-        headers = {"Content-Type": "application/x-protobuf"} | (headers or {})
-        return httpx.post(self.http_url + route, content=body, headers=headers, trust_env=False, timeout=60)
-
-    def get(self, route):
-        return httpx.get(self.http_url + route, trust_env=False, timeout=60)
-
-    def metrics(self):
-        """By name without `otel_bridge_`, with any labels' values after it: `spans_lost_total.invalid`."""
-        families = text_string_to_metric_families(self.get("/metrics").text)
-        samples = (sample for family in families for sample in family.samples)
-        return {".".join([s.name.removeprefix("otel_bridge_"), *s.labels.values()]): s.value for s in samples}

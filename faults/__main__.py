@@ -1,0 +1,42 @@
+import argparse
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from faults import backlog, crashes, refusals
+from faults.report import Report
+
+_PARTS = ("refusals", "crashes", "backlog")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m faults", description="The collector's fault run (Linux)."
+    )
+    parser.add_argument("--short", action="store_true", help="a tenth of the spans and 6 kills, for CI")
+    parser.add_argument("--seed", type=int, default=1, help="fixes the traces, the kills and the faults")
+    parser.add_argument("--only", choices=_PARTS, help="run one part")
+    arguments = parser.parse_args()
+    spans, kills, backed_up = (20_000, 6, 100_000) if arguments.short else (200_000, 50, 1_000_000)
+    parts = [arguments.only] if arguments.only else _PARTS
+    # Everything here is on loopback.
+    os.environ["no_grpc_proxy"] = "127.0.0.1"  # noqa: SIM112
+
+    report, began = Report(), time.monotonic()
+    with tempfile.TemporaryDirectory(prefix="otel-bridge-faults-") as scratch:
+        if "refusals" in parts:
+            refusals.run(Path(scratch), report)
+        if "crashes" in parts:
+            crashes.run(Path(scratch), arguments.seed, spans, kills, report)
+        if "backlog" in parts:
+            backlog.run(Path(scratch), arguments.seed, backed_up, report)
+    report.section(
+        f"{report.failures} checks failed; seed {arguments.seed}, {time.monotonic() - began:.0f} s"
+    )
+    return int(report.failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

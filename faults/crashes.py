@@ -1,0 +1,97 @@
+"""The same workload twice: undisturbed, then through SIGKILLs and a failing server."""
+
+import random
+import time
+from pathlib import Path
+
+from faults import audit
+from faults.report import Report
+from faults.rig import Rig
+from faults.server import HEALTHY, TIMEOUT_SECONDS
+from faults.weather import ALL_FAULTS, Weather
+from faults.workload import Request, Workload, build
+
+_LONGEST_WAIT = 5
+_FLAGS = (
+    *("--settle", 0.25, "--orphan-wait", _LONGEST_WAIT, "--max-wait", _LONGEST_WAIT),
+    *("--timeout", TIMEOUT_SECONDS),
+)
+_GAUGES = "spans_waiting", "logs_waiting", "records_waiting"
+
+
+def run(directory: Path, seed: int, spans: int, kills: int, report: Report) -> None:
+    workload = build(seed, spans)
+    expected = workload.spans.values()
+    report.section("Workload")
+    report.note(
+        f"{len(expected):,} spans in {len(workload.missing_parents):,} traces and "
+        f"{sum(map(len, workload.rounds)):,} requests; "
+        f"{sum(span.attempt > 0 for span in expected):,} retries, "
+        f"{sum(span.log_records for span in expected):,} log records, "
+        f"{sum(workload.missing_parents.values()):,} missing parents"
+    )
+
+    report.section("Undisturbed")
+    calm_file = directory / "undisturbed.jsonl"
+    with Rig(directory / "undisturbed", calm_file, *_FLAGS) as rig:
+        rig.server.show(HEALTHY)
+        rig.start()
+        rig.senders.release(workload.rounds)
+        _finish(rig, workload, report)
+    calm = audit.audit(calm_file, workload, report)
+
+    report.section("Disturbed")
+    file = directory / "disturbed.jsonl"
+    with Rig(directory / "disturbed", file, *_FLAGS, seed=seed, repeats=0.02) as rig:
+        _disturb(rig, workload.rounds, seed, kills, report)
+        _finish(rig, workload, report)
+        report.note(f"{rig.server.steps_taken - len(expected):,} steps reached the server more than once")
+    disturbed = audit.audit(file, workload, report)
+    same = sum(calm.get(graph_id) == digest for graph_id, digest in disturbed.items())
+    report.check(
+        disturbed == calm, f"{same:,} of {len(calm):,} graphs have the undisturbed run's very records"
+    )
+    audit.check_independently(file, report)
+
+
+def _disturb(rig: Rig, rounds: list[list[Request]], seed: int, kills: int, report: Report) -> None:
+    chance, weather = random.Random(f"{seed} kills"), Weather(rig, seed)
+    # Two bursts a life, and a last one for the faults that are still to be met.
+    bursts = [rounds[start :: 2 * kills + 1] for start in range(2 * kills + 1)]
+    while_sending = while_starting = outages = 0
+    for life in range(kills):
+        rig.start()
+        time.sleep(chance.uniform(0, 1.5))
+        rig.senders.release(bursts.pop())
+        time.sleep(chance.uniform(0, 1.5))
+        rig.senders.release(bursts.pop())
+        # Half of the kills come while that burst is taken in, and the rest while it is placed or sent.
+        time.sleep(chance.uniform(0, 0.08) if life % 2 == 0 else chance.uniform(0.1, 0.7))
+        while_sending += rig.senders.are_busy
+        rig.collector.kill()
+        if life % 10 == 0:
+            outages += 1
+            time.sleep(_LONGEST_WAIT + 1)
+        elif life % 5 == 2:
+            while_starting += 1
+            rig.kill_while_starting(chance.uniform(0.3, 1))
+    weather.hurry()
+    rig.start()
+    rig.senders.release(bursts.pop())
+    weather.join()
+    report.note(
+        f"{kills} SIGKILLs, {while_sending} of them with requests unacknowledged and {outages} followed by "
+        f"an outage longer than any wait; {while_starting} more within a second of launch"
+    )
+    met = {fault: weather.times_met(fault) for fault in ALL_FAULTS}
+    report.check(all(met.values()), "faults met: " + ", ".join(f"{name} ({n})" for name, n in met.items()))
+
+
+def _finish(rig: Rig, workload: Workload, report: Report) -> None:
+    rig.senders.finish()
+    metrics = rig.wait_for_none(*_GAUGES)
+    report.note(
+        "acknowledged: " + ", ".join(f"{n:,} over {by}" for by, n in rig.senders.acknowledged.items())
+    )
+    audit.check_books(metrics, workload, report)
+    report.check(rig.collector.stop() == 0 and "Traceback" not in rig.log, "a clean exit, and no traceback")

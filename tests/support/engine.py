@@ -1,0 +1,80 @@
+"""A collector in the test's own process, whose clock the test moves."""
+
+import contextlib
+from functools import partial
+
+from collector.engine import Engine, Options
+from collector.monitoring import Monitor
+from collector.network import Address, WebServer
+from collector.otlp.gate import BODY_SECONDS, Gate
+from collector.otlp.grpc_receiver import GrpcReceiver
+from collector.otlp.http_receiver import HttpReceiver
+from collector.otlp.intake import TRACES, split
+from collector.settings import ReceiverSettings
+from otel_bridge import configuration
+from otel_bridge.delivery.protocol import Backend
+from tests.support import otlp
+from tests.support.program import Client
+
+_ANY_PORT = Address("127.0.0.1", 0)
+
+
+class Bench(Client):
+    """Driven by `offer` and `advance`, or after `serve` by its own thread and real sockets."""
+
+    def __init__(self, directory, endpoint, **settings):
+        self.directory, self.now = directory, 0.0
+        given = {"endpoint": endpoint, "max_backoff": "20ms", "shutdown_timeout": 0} | settings
+        self._load = partial(configuration.load, given=given, config={})
+        self._start()
+
+    def _start(self):
+        options = Options(*map(self._load, Options.__annotations__.values()))
+        self.engine = Engine(self.directory, options, Backend(options.delivery), lambda: self.now)
+        self._running = contextlib.ExitStack()
+        self._running.callback(self.engine.stop)
+
+    def stop(self):
+        self._running.close()
+
+    def restart(self, downtime=0):
+        self.stop()
+        self.now += downtime
+        self._start()
+
+    def serve(self, body_seconds=BODY_SECONDS, *, running=True):
+        gate = self.gate = Gate(self.engine, self._load(ReceiverSettings), body_seconds)
+        monitor, app = Monitor(self.engine, gate), HttpReceiver(gate).app
+        app.add_routes(monitor.routes())
+        if running:
+            self.engine.start()
+        grpc, http = GrpcReceiver(gate, _ANY_PORT, monitor.is_ready), WebServer(app, _ANY_PORT)
+        self._running.callback(grpc.stop)
+        self._running.callback(http.stop)
+        self.grpc_address, self.http_url = str(grpc.address), f"http://{http.address}"
+        return self
+
+    @property
+    def books(self):
+        return self.engine.store.books
+
+    def offer(self, *items, signal=TRACES):
+        """The receipt. Raises `Busy` or `TooLarge` for a refusal."""
+        future = self.engine.submit(split(signal, otlp.request(*items)))
+        self.engine.step()
+        return future.result(0)
+
+    def advance(self, seconds):
+        self.now += seconds
+        while self.engine.step():
+            pass
+
+    def deliver(self):
+        assert self.engine.dispatcher.drain(60), self.engine.dispatcher.trouble
+
+    def disk_bytes(self):
+        total = 0
+        for file in self.directory.iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                total += file.stat().st_size
+        return total
