@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
+from collector.importers import records
+from collector.importers.shelf import Shelf
 from collector.otlp.intake import Intake
 from collector.settings import StoreSettings
 from collector.storage.admission import Admission
-from collector.storage.placer import Placer, Sink
+from collector.storage.placer import Placer
 from collector.storage.store import Store
 from otel_bridge.assembly.assembler import Assembler
 from otel_bridge.assembly.parcels import Parcel
@@ -31,11 +33,14 @@ class Conversion:
         self._admission = Admission(self.store, StoreSettings(max_disk=_UNBOUNDED), settle=0)
         self._pending: list[Intake] = []
         self._pending_bytes = 0
+        # Records that were read as such, and need no assembly.
+        self.saved_records = Shelf()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.saved_records.close()
         self.store.close()
         self._scratch.cleanup()
 
@@ -43,29 +48,36 @@ class Conversion:
         self._pending.append(intake)
         self._pending_bytes += intake.size + 1000
         if self._pending_bytes >= _ADMIT_BYTES:
-            self._admit()
+            self.flush()
 
-    def place(self, sink: Sink) -> Iterator[None]:
-        """Gives `sink` the graphs in order of trace id, and yields after each slice of them."""
-        self._admit()
-        return Placer(self.store, self._assembler, sink, self._notices).place_all()
-
-    def record_lines(self) -> Iterator[bytes]:
-        """Runs of whole lines, each graph ending in its `trace-close`."""
+    def parcels(self) -> Iterator[list[Parcel]]:
+        """Whole graphs, a few at a time: the assembled ones in order of trace id, then the saved ones."""
+        self.flush()
         ready: list[Parcel] = []
 
         def keep(connection: sqlite3.Connection, parcels: list[Parcel], books: Books) -> None:
             ready.extend(parcels)
 
-        for _ in self.place(keep):
-            for parcel in ready:
-                yield parcel.body
-                if parcel.closing:
-                    yield trace_close(parcel.graph_id, parcel.closing, 0)
+        for _ in Placer(self.store, self._assembler, keep, self._notices).place_all():
+            yield ready.copy()
             ready.clear()
+        yield from records.parcels(self.saved_records)
 
-    def _admit(self) -> None:
+    def record_lines(self) -> Iterator[bytes]:
+        return map(lines_of, self.parcels())
+
+    def flush(self) -> Books:
+        """Stores all that was added, and returns the books so far."""
         books = Books()
         self._admission.admit(self._pending, 0.0, books)
         books.report_losses(self._notices)
         self._pending, self._pending_bytes = [], 0
+        return self.store.books
+
+
+def lines_of(parcels: list[Parcel]) -> bytes:
+    """The records where no backend answers for them, so that each `trace-close` can be built at once."""
+    return b"".join(
+        parcel.body + trace_close(parcel.graph_id, parcel.closing, 0) if parcel.closing else parcel.body
+        for parcel in parcels
+    )

@@ -5,14 +5,21 @@ import sqlite3
 import sys
 from collections.abc import Sequence
 
-from collector.cli import collect, convert, serve
+from collector.cli import collect, convert, doctor, import_, serve, show
 from collector.cli.flags import parse
 from collector.cli.logs import start_logging
 from collector.settings import LogSettings
 from otel_bridge.errors import BridgeError, SettingError
 from otel_bridge.notices import printable
 
-COMMANDS = {"collect": collect, "serve": serve, "convert": convert}
+COMMANDS = {
+    "collect": collect,
+    "serve": serve,
+    "convert": convert,
+    "import": import_,
+    "show": show,
+    "doctor": doctor,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

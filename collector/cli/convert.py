@@ -1,31 +1,23 @@
-import argparse
 import sys
-from pathlib import Path
 
+from collector.cli import operands
 from collector.cli.flags import Given
-from collector.conversion import Conversion
-from collector.importers.otlp import read_body
-from collector.otlp.intake import Undecodable
-from otel_bridge.notices import Notices
+from collector.conversion import lines_of
+from collector.importers.files import find_sources
+from collector.migration.run import run_over
+from otel_bridge.assembly.parcels import Parcel
 from otel_bridge.settings import GraphSettings
 
 SUMMARY = "Turn trace files into records, one a line on standard output."
 SETTINGS = (GraphSettings,)
-
-
-def add_operands(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE", help="all are assembled together")
+add_operands = operands.add_operands
 
 
 def run(given: Given) -> int:
-    notices = Notices()
-    with Conversion(given.settings(GraphSettings), notices) as conversion:
-        for file in map(Path, given.arguments.files):
-            try:
-                conversion.add(read_body(file.read_bytes()))
-            except Undecodable as error:
-                raise Undecodable(f"{file}: {error}") from None
-        sys.stdout.buffer.writelines(conversion.record_lines())
-        sys.stdout.flush()
-    notices.flush(everything=True)
-    return 0
+    settings = given.settings(GraphSettings)
+    return 0 if run_over(find_sources(given.arguments.files), settings, _write, prints=True) else 1
+
+
+def _write(parcels: list[Parcel]) -> None:
+    sys.stdout.buffer.write(lines_of(parcels))
+    sys.stdout.flush()

@@ -1,0 +1,20 @@
+from contextlib import closing
+
+from collector.cli import operands
+from collector.cli.flags import Given
+from collector.importers.files import find_sources
+from collector.migration.run import run_over
+from collector.migration.sending import ImportSettings, Sender
+from otel_bridge.settings import DeliverySettings, GraphSettings
+
+SUMMARY = "Turn trace files into records, and send them to the backend."
+SETTINGS = (DeliverySettings, ImportSettings, GraphSettings)
+add_operands = operands.add_operands
+
+
+def run(given: Given) -> int:
+    settings, sources = given.settings(GraphSettings), find_sources(given.arguments.files)
+    with closing(Sender(given.settings(DeliverySettings), given.settings(ImportSettings))) as sender:
+        sender.warn_if_unreachable()
+        is_sound = run_over(sources, settings, sender.send, prints=False)
+        return 0 if sender.finish() and is_sound else 1

@@ -1,0 +1,20 @@
+from collector.cli import operands
+from collector.cli.flags import Given
+from collector.cli.terminal import escape_what_stdout_cannot_show
+from collector.importers.files import find_sources
+from collector.migration.run import run_over
+from otel_bridge.settings import GraphSettings
+
+SUMMARY = "Draw trace files as trees in the terminal."
+SETTINGS = (GraphSettings,)
+add_operands = operands.add_operands
+
+
+def run(given: Given) -> int:
+    from collector.migration.drawing import Drawing  # It loads rich, which the other commands can do without.
+
+    settings, sources = given.settings(GraphSettings), find_sources(given.arguments.files)
+    escape_what_stdout_cannot_show()
+    drawing = Drawing()
+    is_sound = run_over(sources, settings, drawing.draw, prints=True)
+    return 0 if is_sound and not drawing.faults else 1

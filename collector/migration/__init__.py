@@ -1,0 +1,1 @@
+"""What `convert`, `import`, `show` and `doctor` do, beyond reading files."""
