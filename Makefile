@@ -2,7 +2,7 @@ PYTHON ?= python3
 FUZZ_SECONDS ?= 180
 BIN := .venv/bin
 
-.PHONY: run test test-install fault-run fault-run-short fuzz lint
+.PHONY: run test test-install test-browser fault-run fault-run-short fuzz lint
 
 run: .venv/installed
 	$(BIN)/otel-bridge collect $(ARGS)
@@ -13,6 +13,11 @@ test: .venv/installed
 # Installs the package from a wheel and from git, outside the checkout, and runs the main job.
 test-install: .venv/installed
 	TEST_INSTALL=1 $(BIN)/pytest tests/test_main_job.py
+
+# Drives the viewer in the chromium on PATH. Here a missing tool is a failure, not a skip.
+test-browser: .venv/installed
+	$(BIN)/pip install --quiet --editable '.[browser]'
+	REQUIRE_TOOLS=1 $(BIN)/pytest tests/browser $(ARGS)
 
 fault-run: .venv/installed
 	$(BIN)/python -m faults $(ARGS)

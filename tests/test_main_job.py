@@ -36,6 +36,7 @@ def assert_the_example_arrives_both_ways(collector):
     ours = run_python(EXAMPLE, "--exporter", OTEL_BRIDGE_ENDPOINT=collector.server_url)
     assert stock.stderr == ours.stderr == ""
     assert tree_at(collector.server_url, stock.stdout) == tree_at(collector.server_url, ours.stdout) == TREE
+    assert "<title>otel-bridge</title>" in httpx.get(collector.server_url).text
 
 
 def test_the_example_gives_the_same_tree_through_the_collector_and_the_exporter(start, tmp_path):

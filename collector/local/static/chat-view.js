@@ -27,7 +27,8 @@ export function messageView({ role, content, parts, tool_calls: calls, ...others
 
   function part(value) {
     if (typeof value === "string") return prose(value);
-    const textKey = value?.type === "text" && ["content", "text"].find((key) => typeof value[key] === "string");
+    const textKey =
+      value?.type === "text" && ["content", "text"].find((key) => typeof value[key] === "string");
     if (textKey) {
       const { type, [textKey]: text, ...rest } = value;
       return el("div", prose(text), remainder(rest));
@@ -35,12 +36,19 @@ export function messageView({ role, content, parts, tool_calls: calls, ...others
     const { function: called, ...call } = value ?? {};
     if (typeof called?.name === "string") return tool("calls", { ...call, ...called }, "arguments");
     if (typeof (value?.name ?? "") !== "string") return el("div", show(value));
-    if (value?.type === "tool_call_response") return tool("result of", value, "result" in value ? "result" : "response");
+    if (value?.type === "tool_call_response")
+      return tool("result of", value, "result" in value ? "result" : "response");
     if (value?.type === "tool_use") return tool("calls", value, "input");
     if (value?.name && value.arguments !== undefined) return tool("calls", value, "arguments");
     return el("div", show(value));
   }
 
   const pieces = [content, parts, calls].flatMap((body) => body ?? []);
-  return el("div.message", { "data-role": role }, el("div.role", role), inBatches(pieces, part), remainder(others));
+  return el(
+    "div.message",
+    { "data-role": role },
+    el("div.role", role),
+    inBatches(pieces, part),
+    remainder(others),
+  );
 }

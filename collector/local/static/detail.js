@@ -10,7 +10,8 @@ import { stateLabel } from "./states.js";
 const SLOTS = ["error", "input", "output", "logs"];
 const EXPLANATIONS = {
   running: "This attempt is still running. Its slots arrive when it ends.",
-  unfinished: "This attempt started, and the graph closed with no word of its end. Its process may have died.",
+  unfinished:
+    "This attempt started, and the graph closed with no word of its end. Its process may have died.",
   missing:
     "A placeholder, not a running step: the spans below it name a parent that has not been received. " +
     "If that span arrives, it takes this place.",
@@ -30,7 +31,13 @@ export class Detail {
   constructor(feed, onClose) {
     this.feed = feed;
     const close = button("Close", onClose, { class: "close", "aria-label": "Close the details" });
-    this.element = el("section.detail", { tabindex: -1, "aria-label": "Details" }, close, this.#heading, this.#body);
+    this.element = el(
+      "section.detail",
+      { tabindex: -1, "aria-label": "Details" },
+      close,
+      this.#heading,
+      this.#body,
+    );
   }
 
   focus() {

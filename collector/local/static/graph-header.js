@@ -4,7 +4,7 @@ import { href, lastVisit } from "./address.js";
 import { copyButton } from "./copying.js";
 import { el, refill } from "./dom.js";
 import { count, duration, moment } from "./format.js";
-import { flags, graphName, stateLabel, stateOf } from "./states.js";
+import { flags, graphDuration, graphName, stateLabel, stateOf } from "./states.js";
 
 const SIBLINGS_SHOWN = 4;
 const SHOWN_APART = ["service.name", "otel.trace_id"];
@@ -47,7 +47,9 @@ function title(summary) {
   ];
 }
 
-function figures({ service, started_at: started, duration_us: took, step_count: steps, closed }) {
+function figures(summary) {
+  const { service, started_at: started, step_count: steps, closed } = summary;
+  const took = graphDuration(summary);
   return [
     service && el("li", el("a", { href: href({ service }) }, service)),
     started && el("li", el("time", { datetime: started, title: started }, moment(started))),

@@ -36,7 +36,12 @@ export class GraphPage {
     });
     this.toolbar = new GraphToolbar(this.waterfall, () => this.#settleSoon());
     this.detail = new Detail(this.feed, () => this.#leaveDetail());
-    const steps = el("section.steps", { "aria-label": "Waterfall" }, this.toolbar.element, this.waterfall.element);
+    const steps = el(
+      "section.steps",
+      { "aria-label": "Waterfall" },
+      this.toolbar.element,
+      this.waterfall.element,
+    );
     this.panes = el("div.panes", steps);
     this.panes.append(splitter(this.panes), this.detail.element);
     this.element = el("div.graph-page", this.#header.element, this.panes);

@@ -13,7 +13,12 @@ export class GraphToolbar {
   constructor(waterfall, onFind) {
     this.waterfall = waterfall;
     const label = "Find a step or error";
-    this.field = el("input", { type: "search", placeholder: label, "aria-label": label, spellcheck: "false" });
+    this.field = el("input", {
+      type: "search",
+      placeholder: label,
+      "aria-label": label,
+      spellcheck: "false",
+    });
     this.field.addEventListener("input", () => {
       this.setFind(this.field.value);
       if (waterfall.selected && !this.#matches(waterfall.selected)) this.#find(1);

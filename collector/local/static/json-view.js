@@ -34,7 +34,8 @@ export function parseExactly(text) {
   }
 }
 
-export const isObject = (value) => value instanceof Object && !Array.isArray(value) && !(value instanceof Digits);
+export const isObject = (value) =>
+  value instanceof Object && !Array.isArray(value) && !(value instanceof Digits);
 const hasMembers = (value) => (Array.isArray(value) || isObject(value)) && Object.keys(value).length > 0;
 
 export function valueView(value, depth = 0, budget = { entries: OPEN_ENTRIES }) {
@@ -53,7 +54,7 @@ function entry(key, value, depth, budget) {
   if (!hasMembers(value)) return el("div.entry", name, " ", scalar(value));
   const extent = Array.isArray(value) ? count(value.length, "item") : count(Object.keys(value).length, "key");
   const open = depth < OPEN_DEPTH && budget.entries > 0;
-  const summary = el("summary", name, " ", el("span.muted", extent));
+  const summary = el("summary", name, " ", el("span.extent", extent));
   if (open) return el("details", { open: "" }, summary, valueView(value, depth + 1, budget));
   const folded = el("details", summary);
   folded.addEventListener("toggle", () => folded.append(valueView(value)), { once: true });
@@ -65,6 +66,6 @@ function scalar(value) {
     return el("span.literal", value instanceof Digits ? value.source : JSON.stringify(value));
   }
   // Quotes appear only where a string could be taken for something else.
-  const ambiguous = /^(|true|false|null|\[\]|\{\}|-?\d[\d.e+-]{0,40}|\s{1,40})$/.test(value);
+  const ambiguous = /^(|true|false|null|\[\]|\{\}|-?\d+(\.\d+)?(e[+-]?\d+)?|\s{1,40})$/.test(value);
   return longText(ambiguous ? JSON.stringify(value) : value);
 }

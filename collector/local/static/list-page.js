@@ -8,7 +8,7 @@ import { shortcuts } from "./keys.js";
 import { poll } from "./polling.js";
 import { FILTERS, SearchForm } from "./search-form.js";
 import { findGraphs } from "./search.js";
-import { flags, graphName, stateLabel, stateOf } from "./states.js";
+import { flags, graphDuration, graphName, stateLabel, stateOf } from "./states.js";
 import { Welcome, waiting } from "./welcome.js";
 
 const REFRESH_MS = 2000;
@@ -99,18 +99,22 @@ function nothingFound(refusal) {
 }
 
 function table(graphs) {
-  const longest = Math.max(1, ...graphs.map((graph) => graph.duration_us ?? 0));
+  const longest = Math.max(1, ...graphs.map((graph) => graphDuration(graph) ?? 0));
   const headings = COLUMNS.map((name) => el(`th.for-${name.toLowerCase()}`, { scope: "col" }, name));
   return el(
     "table.graphs",
     { "aria-label": "Graphs, latest first" },
     el("thead", el("tr", headings)),
-    el("tbody", graphs.map((graph) => row(graph, longest))),
+    el(
+      "tbody",
+      graphs.map((graph) => row(graph, longest)),
+    ),
   );
 }
 
 function row(graph, longest) {
-  const { trace_id: id, started_at: started, duration_us: took } = graph;
+  const { trace_id: id, started_at: started } = graph;
+  const took = graphDuration(graph);
   const name = graphName(graph);
   const link = el("a", { href: href({ graph: id }), "data-graph": id, title: name }, name);
   const meter = el("span.meter");

@@ -3,8 +3,14 @@
 import { el, refill } from "./dom.js";
 import { number } from "./format.js";
 
-const TICK_SPACING = 72;
-const UNITS = [[3600e6, "h"], [60e6, "min"], [1e6, "s"], [1e3, "ms"], [1, "µs"]];
+const TICK_SPACING = 60;
+const UNITS = [
+  [3600e6, "h"],
+  [60e6, "min"],
+  [1e6, "s"],
+  [1e3, "ms"],
+  [1, "µs"],
+];
 
 export class Scale {
   /** Times are in microseconds. `now` is null unless steps are running by the clock. */

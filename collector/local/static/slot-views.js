@@ -37,18 +37,28 @@ export function logsView(entries, zeroMs) {
   if (!Array.isArray(entries) || !entries.length || !entries.every(known)) return null;
   // What happened comes before the span's own description, which is long and alike from span to span.
   const ordered = entries.toSorted((a, b) => (a.type === "span") - (b.type === "span"));
-  return inBatches(ordered, (entry) => (entry.type === "span" ? spanEntry(entry) : timedEntry(entry, zeroMs)));
+  return inBatches(ordered, (entry) =>
+    entry.type === "span" ? spanEntry(entry) : timedEntry(entry, zeroMs),
+  );
 }
 
 function spanEntry({ type, resource, scope, ...members }) {
   const folded = (name, value) =>
     value !== undefined && el("details", el("summary", el("span.key", name)), valueView(value));
-  return el("div.log", el("div.lead", type), others(members), folded("scope", scope), folded("resource", resource));
+  return el(
+    "div.log",
+    el("div.lead", type),
+    others(members),
+    folded("scope", scope),
+    folded("resource", resource),
+  );
 }
 
-function timedEntry({ type, time_unix_nano: nanoseconds, ...members }, zeroMs) {
-  const offset = Number(nanoseconds?.source ?? nanoseconds?.valueOf?.()) / 1000 - zeroMs * 1000;
+function timedEntry({ type, ...members }, zeroMs) {
+  const nanoseconds = members.time_unix_nano?.source ?? members.time_unix_nano;
+  const offset = typeof nanoseconds === "string" ? nanoseconds / 1000 - zeroMs * 1000 : NaN;
   const when = Number.isFinite(offset) && `${offset < 0 ? "−" : "+"}${duration(Math.abs(offset))}`;
+  if (when) delete members.time_unix_nano;
   const lead = {};
   for (const key of ["severity_text", "name", "body"]) {
     if (typeof members[key] !== "string") continue;

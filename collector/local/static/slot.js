@@ -32,7 +32,11 @@ export function slotSection(name, handle, { route, signal, zeroMs }) {
     const parsed = handle.encoding === "json" ? parseExactly(text) : undefined;
     const readable = parsed !== undefined && (VIEWS[name]?.(parsed, zeroMs) ?? valueView(parsed));
     const plain = () => el("div.raw", text ? longText(text) : el("span.muted", "(empty)"));
-    const raw = button("Raw", toggleRaw, { class: "quiet", "aria-pressed": false, "aria-label": `Raw ${name}` });
+    const raw = button("Raw", toggleRaw, {
+      class: "quiet",
+      "aria-pressed": false,
+      "aria-label": `Raw ${name}`,
+    });
     function toggleRaw() {
       const pressed = raw.getAttribute("aria-pressed") !== "true";
       raw.setAttribute("aria-pressed", pressed);
@@ -58,7 +62,12 @@ export function slotSection(name, handle, { route, signal, zeroMs }) {
     { "aria-label": name },
     el("header", el("h3", name), el("span.muted", about), actions),
     handle.state === "truncated" &&
-      el("p.notice", el("strong", "Truncated."), " ", name === "logs" ? "Long strings or late entries were cut." : cut),
+      el(
+        "p.notice",
+        el("strong", "Truncated."),
+        " ",
+        name === "logs" ? "Long strings or late entries were cut." : cut,
+      ),
     body,
   );
 }

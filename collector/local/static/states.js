@@ -28,6 +28,10 @@ export function stateLabel(state) {
 
 export const graphName = (summary) => summary.name ?? "(root not arrived)";
 
+/** A summary's duration covers completed attempts only, which understates a graph that still runs. */
+export const graphDuration = (summary) =>
+  stateOf(summary, summary.closed) === "running" ? null : summary.duration_us;
+
 export function flags(summary) {
   return [
     summary.retry_count > 0 && el("span.badge.retry", count(summary.retry_count, "retry", "retries")),

@@ -57,7 +57,12 @@ export class Tree {
       if (parent?.kind !== "retried") siblings.sort(byStart);
       for (let place = siblings.length; place > 0; place--) {
         const row = siblings[place - 1];
-        Object.assign(row, { parent, place, siblings: siblings.length, level: parent ? parent.level + 1 : 0 });
+        Object.assign(row, {
+          parent,
+          place,
+          siblings: siblings.length,
+          level: parent ? parent.level + 1 : 0,
+        });
         pending.push(row);
       }
     };

@@ -58,7 +58,7 @@ function notesOn(row, collapsed) {
   const slots = Object.values(row.attempt?.slots ?? {});
   return [
     row.kind === "retried" && ["retry", count(row.children.length, "attempt")],
-    row.attempt?.error_class && ["error", row.attempt.error_class],
+    row.attempt?.error_class && ["error", withoutPackage(row.attempt.error_class)],
     collapsed && row.errorsBelow > 0 && ["error", `${count(row.errorsBelow, "error")} inside`],
     row.state === "running" && ["running", LABELS.running],
     ["unfinished", "awaited"].includes(row.state) && ["loss", LABELS[row.state]],
@@ -66,6 +66,8 @@ function notesOn(row, collapsed) {
     slots.some((slot) => slot.state === "missing") && ["loss", "value missing"],
   ].filter(Boolean);
 }
+
+const withoutPackage = (errorClass) => /^[\w.]+\.([A-Z]\w*)$/.exec(errorClass)?.[1] ?? errorClass;
 
 function timeTaken(row, now) {
   if (row.end !== null) return duration(row.end - row.start);

@@ -19,7 +19,13 @@ export class Waterfall {
   #collapsed = new Map();
   #views = new Map();
   #ticks = el("div.ticks");
-  #axis = el("div.axis", { "aria-hidden": true }, el("span", "Step"), el("span.took", "Duration"), this.#ticks);
+  #axis = el(
+    "div.axis",
+    { "aria-hidden": true },
+    el("span", "Step"),
+    el("span.took", "Duration"),
+    this.#ticks,
+  );
   #rows = el("div.rows", { role: "none" });
   #scroller = el("div.scroller", { role: "tree", tabindex: 0, "aria-label": "Steps" }, this.#rows);
   element = el("div.waterfall", this.#axis, this.#scroller);
@@ -147,7 +153,10 @@ export class Waterfall {
     drawAxis(this.#ticks, this.element, scale);
 
     const first = Math.max(0, Math.floor(scrollTop / ROW_HEIGHT) - SPARE_ROWS);
-    const last = Math.min(this.#visible.length, Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT) + SPARE_ROWS);
+    const last = Math.min(
+      this.#visible.length,
+      Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT) + SPARE_ROWS,
+    );
     const indexes = Array.from({ length: last - first }, (_, offset) => first + offset);
     // The selected row stays in the page when out of view, as screen readers are pointed at it.
     const selectedIndex = this.#visible.indexOf(this.selected);
@@ -158,7 +167,11 @@ export class Waterfall {
     for (const index of indexes) {
       const row = this.#visible[index];
       const view = this.#views.get(row.key) ?? new RowView();
-      const look = { selected: row === this.selected, collapsed: this.#isCollapsed(row), pattern: this.pattern };
+      const look = {
+        selected: row === this.selected,
+        collapsed: this.#isCollapsed(row),
+        pattern: this.pattern,
+      };
       view.show(row, index * ROW_HEIGHT, scale, look);
       views.set(row.key, view);
     }
