@@ -16,5 +16,4 @@ def run(given: Given) -> int:
     settings, sources = given.settings(GraphSettings), find_sources(given.arguments.files)
     with closing(Sender(given.settings(DeliverySettings), given.settings(ImportSettings))) as sender:
         sender.warn_if_unreachable()
-        is_sound = run_over(sources, settings, sender.send, prints=False)
-        return 0 if sender.finish() and is_sound else 1
+        return 0 if run_over(sources, settings, sender.send, prints=False, finish=sender.finish) else 1

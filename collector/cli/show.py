@@ -16,5 +16,6 @@ def run(given: Given) -> int:
     settings, sources = given.settings(GraphSettings), find_sources(given.arguments.files)
     escape_what_stdout_cannot_show()
     drawing = Drawing()
-    is_sound = run_over(sources, settings, drawing.draw, prints=True)
-    return 0 if is_sound and not drawing.faults else 1
+    return (
+        0 if run_over(sources, settings, drawing.draw, prints=True, finish=lambda: not drawing.faults) else 1
+    )

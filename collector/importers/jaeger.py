@@ -28,7 +28,7 @@ class _Tag(msgspec.Struct):
 
 
 class _Process(msgspec.Struct, rename="camel"):
-    service_name: str = ""
+    service_name: str | None = None
     tags: list[_Tag] | None = None
     # Elasticsearch storage may keep tags as an object, with @ for each dot.
     tag: Attributes | None = None

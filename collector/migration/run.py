@@ -28,8 +28,13 @@ def run_over(
     take: Callable[[list[Parcel]], None],
     *,
     prints: bool,
+    finish: Callable[[], bool] = lambda: True,
 ) -> bool:
-    """Gives `take` whole graphs, and returns whether the input was sound. `prints`: it writes to stdout."""
+    """Returns whether all went well.
+
+    `take` is given whole graphs, and `prints` says that it writes to standard output. `finish` is called
+    after the last, and says whether every record got where it should.
+    """
     sizes = [source.size for source in sources]
     total = None if None in sizes else sum(filter(None, sizes))
     with _exit_on_sigterm(), Conversion(settings, UntalliedNotices()) as conversion:
@@ -43,14 +48,16 @@ def run_over(
         with progress_bar("assembling", waiting or None, wanted=not shares_terminal) as advance:
             for parcels in conversion.parcels():
                 take(parcels)
-                advance(waiting - (waiting := conversion.store.books["spans.waiting"]))
+                before, waiting = waiting, conversion.store.books["spans.waiting"]
+                advance(before - waiting)
+            all_taken = finish()
         books = conversion.store.books
     if not (books["spans.received"] or books["logs.received"] or saved):
         if not faults:
             logger.error("the input holds no spans or records")
         return False
-    log_summary(books, saved, faults)
-    return not (faults or books["spans.lost.untranslatable"])
+    log_summary(books, saved, faults, all_taken=all_taken)
+    return all_taken and not (faults or books["spans.lost.untranslatable"])
 
 
 @contextmanager

@@ -65,19 +65,19 @@ class Sender:
     def finish(self) -> bool:
         """Waits for the last answer, and returns whether every record was accepted."""
         self._wait_until(lambda: not self._outbox.labels(0, 1))
-        if self._outbox.books["records.queued"]:
-            logger.info("%s accepted %s", self._backend.name, self._accepted)
         return not self._outbox.reasons
 
     def close(self) -> None:
         self._dispatcher.stop()
+        if self._outbox.books["records.queued"]:
+            logger.info(
+                "%s accepted %s",
+                self._backend.name,
+                counted(self._outbox.books["records.delivered"], "record"),
+            )
         for reason, number in self._outbox.reasons.most_common():
             graph_id = printable(self._outbox.first_graphs[reason])
             logger.error("%s rejected, first in graph %s: %s", counted(number, "record"), graph_id, reason)
-
-    @property
-    def _accepted(self) -> str:
-        return counted(self._outbox.books["records.delivered"], "record")
 
     def _wait_until(self, done: Callable[[], bool]) -> None:
         dispatcher = self._dispatcher
@@ -88,6 +88,6 @@ class Sender:
             # A slow request is no trouble yet: it ends, or fails at its own timeout.
             elif (trouble := dispatcher.trouble) and time.monotonic() - since >= self._give_up_after:
                 raise BridgeError(
-                    f"gave up on {self._backend.name}: {trouble}. It accepted {self._accepted}, and the rest "
-                    "are not sent; importing the same files again is safe"
+                    f"gave up on {self._backend.name}: {trouble}. Not all records were sent; "
+                    "importing the same files again is safe"
                 )

@@ -15,7 +15,7 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def log_summary(books: Books, saved_records: int, faults: int) -> None:
+def log_summary(books: Books, saved_records: int, faults: int, *, all_taken: bool) -> None:
     lost, missing = books.by_reason(SPANS, "lost"), books["graphs.missing_spans"]
     left_out = books.by_reason(LOGS, "lost")
     if books["spans.received"] or books["logs.received"]:
@@ -28,7 +28,7 @@ def log_summary(books: Books, saved_records: int, faults: int) -> None:
             counted(books["spans.placed"], "attempt"),
             counted(books["graphs.closed"], "graph"),
             counted(books["graphs.retries"], "retry", "retries"),
-            "" if lost or missing or left_out or faults else ", nothing lost",
+            ", nothing lost" if all_taken and not (lost or missing or left_out or faults) else "",
         )
     if saved_records:
         logger.info("read %s, to be passed on unchanged", counted(saved_records, "saved record"))
