@@ -59,7 +59,7 @@ def main():
             collector.post(otlp.request(*spans(), resource=resource)).raise_for_status()
             page = browser.new_page(viewport={"width": 1280, "height": 780}, device_scale_factor=1.25)
             page.goto(f"{collector.server_url}/?graph={TRACE:032x}")
-            page.get_by_role("treeitem", name="attempt 1, Error, ReadTimeout").click()
+            page.get_by_role("treeitem", name="attempt 1, ReadTimeout").click()
             page.get_by_role("button", name="Copy logs").wait_for()
             page.get_by_text("still open").wait_for(state="detached")
             page.mouse.move(0, 0)

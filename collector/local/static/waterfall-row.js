@@ -14,7 +14,14 @@ export class RowView {
   #took = el("span.took");
   #track = el("span.track");
   #drawn = {};
-  element = el("div.row", { role: "treeitem", id: `row-${made++}` }, this.#label, this.#took, this.#track);
+  element = el(
+    "div.row",
+    { role: "treeitem", id: `row-${made++}` },
+    this.#label,
+    " ",
+    this.#took,
+    this.#track,
+  );
 
   show(row, top, scale, { selected, collapsed, pattern }) {
     const wanted = { row, top, selected, collapsed, pattern, from: scale.from, to: scale.to, now: scale.now };
@@ -24,7 +31,7 @@ export class RowView {
     const name = rowName(row);
     const notes = notesOn(row, collapsed);
     const took = timeTaken(row, scale.now);
-    const spoken = [name, LABELS[row.state], ...notes.map(([, text]) => text), row.end !== null && took];
+    const spoken = [name, ...notes.map(([, text]) => text), row.end !== null && took, LABELS[row.state]];
     setAttributes(this.element, {
       "data-state": row.state,
       "data-kind": row.kind,
@@ -42,7 +49,7 @@ export class RowView {
       el("span.dot"),
       row.level > DEEPEST_INDENT && el("span.level", { title: "Level" }, number(row.level + 1)),
       el("span.name", { title: name }, marked(name, pattern)),
-      notes.map(([kind, text]) => el(`span.badge.${kind}`, { title: text }, marked(text, pattern))),
+      notes.map(([kind, text]) => [" ", el(`span.badge.${kind}`, { title: text }, marked(text, pattern))]),
     ]);
     setText(this.#took, took);
     fill(this.#track, bars(row, scale));
