@@ -65,9 +65,9 @@ def test_text_that_is_not_usable_json_stays_text(text):
 
 def test_a_cut_falls_between_characters_and_is_marked():
     handle, text = capture("ab😀", 5)
-    assert (text, handle.state, handle.size_bytes) == ("ab", "truncated", 6)
+    assert (text, handle.state, handle.size_bytes) == (b"ab", "truncated", 6)
     handle, text = capture({"key": "value"}, 8)
-    assert (text, handle.encoding, handle.state) == ('{"key":"', "text", "truncated")
+    assert (text, handle.encoding, handle.state) == (b'{"key":"', "text", "truncated")
 
 
 @pytest.mark.parametrize(
@@ -84,5 +84,5 @@ def test_a_shortened_logs_slot_is_still_json_with_its_span_entry(attributes, eve
     }
     handle, text = capture_logs([entry, *({"type": "event", "name": f"e{n}"} for n in range(events))], 4096)
     assert handle.state == "truncated"
-    assert len(text.encode()) <= 4096
+    assert len(text) <= 4096
     assert json.loads(text)[0]["span_id"] == "s"

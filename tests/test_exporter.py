@@ -22,7 +22,7 @@ from tests.support.program import run_python
 from tests.support.sdk import sdk_spans
 
 PRELUDE = """
-import ctypes, os, sys
+import ctypes, os, sys, time
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
 from otel_bridge import ExecutionGraphExporter, ExecutionGraphProcessor
@@ -201,9 +201,12 @@ def test_a_variable_selects_the_exporter_with_no_code(backend):
 def test_after_a_fork_each_process_sends_its_own_spans(backend, fork, processor):
     code = f"""
         from opentelemetry.trace import set_span_in_context
-        provider.add_span_processor({processor})
+        provider.add_span_processor(processor := {processor})
         root = tracer.start_span("parent's root")
         tracer.start_span("parent's child", set_span_in_context(root)).end()
+        # With no hooks, CPython itself can hang if another thread wants the GIL at the fork.
+        getattr(processor, "span_exporter", processor).force_flush()
+        time.sleep(0.1)
         if child := {fork}():
             assert os.waitpid(child, 0)[1] == 0
             root.end()

@@ -16,6 +16,7 @@ from collector.otlp.gate import Gate
 from collector.otlp.grpc_receiver import GrpcReceiver
 from collector.otlp.http_receiver import HttpReceiver, tls_context
 from collector.settings import DataSettings, ReceiverSettings, StoreSettings
+from collector.tuning import tune_process
 from otel_bridge.delivery.protocol import Backend
 from otel_bridge.notices import logger
 from otel_bridge.settings import DeliverySettings, GraphSettings, WaitSettings
@@ -35,6 +36,7 @@ SETTINGS = (
 def run(given: Given) -> int:
     options = Options(*map(given.settings, Options.__annotations__.values()))
     receiving, directory = given.settings(ReceiverSettings), given.settings(DataSettings).directory
+    tune_process()
     stop, status = stop_event(), _Status()
     with ExitStack() as running:
         if options.delivery.endpoint:

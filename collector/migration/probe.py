@@ -53,7 +53,11 @@ def probe_graph() -> list[Trial]:
             ('"step-open": it has path, attempt, name, started_us and declared_retryable', _PATHS),
         ),
         *(
-            Trial(Value(graph_id, handle.content_id, handle.encoding, text), f"value with {what}", (_VALUES,))
+            Trial(
+                Value(graph_id, handle.content_id, handle.encoding, text.decode()),
+                f"value with {what}",
+                (_VALUES,),
+            )
             for what, (handle, text) in contents.items()
         ),
         Trial(

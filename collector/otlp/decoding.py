@@ -11,20 +11,24 @@ from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from collector.otlp.intake import NO_SPAN, Group
+from otel_bridge.native import IS_BUILT, speedups
 from otel_bridge.records.canonical import number
 from otel_bridge.spans import CONSUMER, SERVER, Attributes, Event, Link, LogRecord, Origin, Span
 
 _REMOTENESS_KNOWN, _PARENT_IS_REMOTE = 0x100, 0x200
 _LARGEST_CACHED_ORIGIN = 16384
+_reader = speedups.SpanReader(Span, Event, number) if IS_BUILT else None
 
 
 def spans_of(groups: Sequence[Group], trace_id: str, arrived: float, first_ticket: int) -> list[Span]:
     """`groups` is one request's share of a trace."""
     spans: list[Span] = []
     for group in groups:
-        origin = origin_of(group)
-        numbered = enumerate(map(trace_pb2.Span.FromString, group.items), first_ticket + len(spans))
-        spans += [_span(message, trace_id, origin, arrived, ticket) for ticket, message in numbered]
+        origin, first = origin_of(group), first_ticket + len(spans)
+        if _reader:
+            spans += _reader.read(group.items, trace_id, origin, arrived, first, span_of)
+        else:
+            spans += [span_of(raw, trace_id, origin, arrived, n) for n, raw in enumerate(group.items, first)]
     return spans
 
 
@@ -92,7 +96,8 @@ def _parent_id(message: trace_pb2.Span) -> str:
     return parent.hex() if len(parent) == 8 and parent != NO_SPAN else ""
 
 
-def _span(message: trace_pb2.Span, trace_id: str, origin: Origin, arrived: float, ticket: int) -> Span:
+def span_of(raw: bytes, trace_id: str, origin: Origin, arrived: float, ticket: int) -> Span:
+    message = trace_pb2.Span.FromString(raw)
     parent_id, kind, flags, status = _parent_id(message), message.kind, message.flags, message.status
     says_remoteness = flags & (_REMOTENESS_KNOWN | _PARENT_IS_REMOTE)
     is_remote = flags & _PARENT_IS_REMOTE if says_remoteness else kind in (SERVER, CONSUMER)

@@ -1,7 +1,7 @@
 """Decides, for one trace, what is placed now, what is closed, and when to look again."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field
 
@@ -50,6 +50,7 @@ class Assembler:
         """
         waiting, ledger = trace.waiting, trace.ledger
         spans = waiting.take_with_descendants(self._anchored(waiting, ledger, running))
+        anchored = len(spans)
         # Finding the orphans' deadline reads them all, so an early answer is kept until it passes.
         if trace.orphans_due is None or now >= trace.orphans_due or not waiting.spans:
             trace.orphans_due = self._orphans_due(trace)
@@ -60,7 +61,7 @@ class Assembler:
 
         parcels: list[Parcel] = []
         if spans:
-            tree = Tree(spans, ledger, in_process=self._in_process)
+            tree = Tree(spans, ledger, in_process=self._in_process, may_have_cycles=len(spans) > anchored)
             for number, records in sorted(Placing(tree, waiting, ledger, self._rules, books).run().items()):
                 graph = ledger.graphs[number]
                 parcels += parcels_of(graph.graph_id, records, not graph.closed)
@@ -140,8 +141,9 @@ class Assembler:
         return gives_up_at if ledger.unclosed else None
 
     def _close_graphs(self, ledger: Ledger, numbers: list[int], parcels: list[Parcel], books: Books) -> None:
-        open_steps = ledger.open_steps.items()
-        never_came = Counter(step.attempt.graph for key, step in open_steps if not key.startswith(SYNTHETIC))
+        never_came: dict[int, int] = defaultdict(int)
+        for span_id, step in ledger.open_steps.items():
+            never_came[step.attempt.graph] += not span_id.startswith(SYNTHETIC)
         last_parcels = {parcel.graph_id: parcel for parcel in parcels}
         for number in numbers:
             graph = ledger.graphs[number]

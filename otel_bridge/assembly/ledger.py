@@ -67,7 +67,8 @@ class Ledger(msgspec.Struct, array_like=True):
     # Spans left out before they ended, and the entry in the books that their end will make.
     unended: dict[str, str] = {}
     candidates: dict[str, list[Candidate]] = {}
-    candidate_names: set[str] = set()
+    # The parent id and name of spans that a later span might continue.
+    watched: set[tuple[str, str]] = set()
     # The node from which orphans hang, once the trace's true root was placed.
     home_id: str | None = None
     # Spans refused for lack of room, not yet counted in a trace-close.

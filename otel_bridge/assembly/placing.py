@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from heapq import heapify, heappop, heappush
 
 from otel_bridge.assembly.ledger import (
     DROPPED,
@@ -21,6 +20,7 @@ from otel_bridge.assembly.tree import Tree, derived_id
 from otel_bridge.assembly.waiting import Waiting
 from otel_bridge.assembly.writing import Writer
 from otel_bridge.books import LOGS, SPANS, Books
+from otel_bridge.conventions.shapes import Shape
 from otel_bridge.records import paths
 from otel_bridge.records.kinds import STEP_CAP, Record, trace_open
 from otel_bridge.spans import ENDED, MISSING, LogRecord, Span
@@ -43,42 +43,41 @@ class Placing:
         self._records: dict[int, list[Record]] = defaultdict(list)
         self._writer = Writer(ledger, rules.translator, self._records, books)
         self._matcher = RetryMatcher(ledger, observe=rules.settings.observe_retries)
-        shapes = rules.translator.shapes
-        self._shapes = [shapes[tuple(span.attributes)] for span in tree.spans]
-        self._failed = [shape.failed(span) for span, shape in zip(tree.spans, self._shapes, strict=True)]
-        self._tagged = {
-            s.span_id for s, shape in zip(tree.spans, self._shapes, strict=True) if shape.has_tags
-        }
-        # Most spans cannot be part of a retry, and reading evidence is the dearest thing we do.
-        self._watched = {
-            span.name
-            for span, shape, failed in zip(tree.spans, self._shapes, self._failed, strict=True)
-            if failed or shape.has_retry_keys or rules.has_rule_for(span)
-        }
+        self._may_leave_out = rules.has_filters or len(ledger.nodes) + len(tree.spans) > SPAN_CAP
+        self._shapes: list[Shape] = []
+        self._failed: list[bool] = []
+        self._tagged: set[str] = set()
+        # Reading evidence is dear, so it is done only for siblings of one name where one gives cause.
+        shapes, has_rules = rules.translator.shapes, bool(rules.settings.retry_rules)
+        for span in tree.spans:
+            shape = shapes[tuple(span.attributes)]
+            failed = shape.failed(span)
+            self._shapes.append(shape)
+            self._failed.append(failed)
+            if shape.has_tags:
+                self._tagged.add(span.span_id)
+            if failed or shape.has_retry_keys or (has_rules and rules.evidence.rule_for(span)):
+                ledger.watched.add((span.parent_id, span.name))
 
     def run(self) -> dict[int, list[Record]]:
         """The new records, by graph number."""
-        spans, parents, children = self._tree.spans, self._tree.parents, self._tree.children
-        nodes = self._ledger.nodes
-        ready = list(self._tree.starts)
-        heapify(ready)
-        while ready:
-            rank = heappop(ready)
+        spans, parents, nodes = self._tree.spans, self._tree.parents, self._ledger.nodes
+        for rank in self._tree.order():
             span = spans[rank]
             nodes[span.span_id] = self._place(span, rank, nodes.get(parents[rank]))
-            for child in children.get(span.span_id, ()):
-                heappush(ready, child)
+        self._books["spans.placed"] += self._writer.steps_written
         return self._records
 
     def _place(self, span: Span, rank: int, parent: Node | None) -> Node:
         ledger = self._ledger
         logs = self._waiting.take_logs(span.span_id) if self._waiting.logs and span.state == ENDED else ()
         opened = ledger.open_steps.pop(span.span_id, None) if ledger.open_steps else None
-        if not opened and (left_out := self._leave_out(span, parent, logs)):
+        is_in_doubt = parent is None or parent[1] in LEFT_OUT or self._may_leave_out
+        if is_in_doubt and not opened and (left_out := self._leave_out(span, parent, logs)):
             return left_out
 
         evidence, verdict = None, _FIRST_ATTEMPT
-        if (span.name in self._watched or span.name in ledger.candidate_names) and span.state != MISSING:
+        if (span.parent_id, span.name) in ledger.watched and span.state != MISSING:
             evidence = self._rules.evidence.read(span, logs)
             verdict = self._matcher.judge(span, evidence, may_join=bool(span.parent_id and not opened))
         if opened:
@@ -101,17 +100,17 @@ class Placing:
             ledger.graphs[attempt.graph].spans += 1
 
         if span.state == ENDED:
-            failed = self._failed[rank]
-            resource = parent[3] if parent else 0
-            name = self._writer.complete(span, self._shapes[rank], logs, failed, resource, attempt)
+            failed, resource = self._failed[rank], span.origin.resource_key
+            with_resource = not parent or parent[3] != resource
+            name = self._writer.complete(span, self._shapes[rank], logs, failed, with_resource, attempt)
             if evidence:
                 self._matcher.remember(span, evidence, attempt, failed)
         else:
-            name = self._writer.announce(span, attempt)
+            name, resource = self._writer.announce(span, attempt), 0
             ledger.open_steps[span.span_id] = OpenStep(attempt, span.state == MISSING)
         if len(attempt.path) > _DEEPEST_PARENT:
             return attempt.graph, attempt.path[:_DEEPEST_PARENT], attempt.parent_name or name, 0
-        return attempt.graph, attempt.path, name, span.origin.resource_key if span.state == ENDED else 0
+        return attempt.graph, attempt.path, name, resource
 
     def _complete(self, span: Span, opened: OpenStep, verdict: Verdict) -> Attempt:
         attempt = opened.attempt

@@ -23,7 +23,7 @@ class Verdict(NamedTuple):
 
 
 class RetryMatcher:
-    """Sees, in start order, the spans of one placing whose name a failure or a counter made of interest."""
+    """Sees, in start order, the spans of one placing that a failure or a counter made of interest."""
 
     def __init__(self, ledger: Ledger, *, observe: bool) -> None:
         self._ledger = ledger
@@ -70,7 +70,6 @@ class RetryMatcher:
             return
         candidates = self._ledger.candidates.setdefault(key, [])
         candidates.append(Candidate(attempt, span.start_ns, span.end_ns, failed, evidence, crowded))
-        self._ledger.candidate_names.add(span.name)
         # One success is enough for a later counter to find; failures are worth more room.
         spent = [c for c in candidates[:-1] if not c.failed and _ended_before(c, span)]
         for candidate in spent or candidates[:-_MAX_CANDIDATES]:

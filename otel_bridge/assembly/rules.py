@@ -12,11 +12,8 @@ class Rules:
     def __init__(self, settings: GraphSettings) -> None:
         self.settings = settings
         self.translator = Translator(settings)
-        self.evidence = EvidenceReader(settings, self.translator.shapes.dialects)
+        self.evidence = EvidenceReader(settings, self.translator.shapes)
         self.has_filters = bool(settings.filter_names or settings.filter_scopes)
-
-    def has_rule_for(self, span: Span) -> bool:
-        return bool(self.settings.retry_rules) and self.evidence.rule_for(span) is not None
 
     def filters(self, span: Span) -> bool:
         return span.state != MISSING and (

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from hashlib import sha256
+from heapq import heappop, heappush
 from operator import attrgetter
 
 from otel_bridge.assembly.ledger import Ledger
@@ -19,36 +20,49 @@ sibling_order = attrgetter("start_ns", "end_ns", "span_id")
 class Tree:
     """`spans` is in sibling order; `parents[rank]` is the id that `spans[rank]` hangs from."""
 
-    def __init__(self, spans: list[Span], ledger: Ledger, *, in_process: bool) -> None:
+    def __init__(self, spans: list[Span], ledger: Ledger, *, in_process: bool, may_have_cycles: bool) -> None:
         self._ledger = ledger
         self._in_process = in_process
         self._moved: dict[str, str] = {}
         spans.sort(key=sibling_order)
-        by_id = {span.span_id: span for span in spans}
+        self._by_id = by_id = {span.span_id: span for span in spans}
         nodes, open_steps = ledger.nodes, ledger.open_steps
         if open_steps:
             self._moved = dict.fromkeys(by_id.keys() & open_steps.keys(), TOP)
         tops = [s for s in spans if s.parent_id not in by_id and s.parent_id not in nodes]
-        self._anchor(spans, [top for top in tops if top.span_id not in self._moved], by_id)
+        cut = self._cycle_cuts(spans, by_id) if may_have_cycles else []
+        self._anchor(spans, [top for top in tops if top.span_id not in self._moved], cut, by_id)
         self.spans = spans
         self.parents = [span.parent_id for span in spans]
         if self._moved:
             self.parents = [self._moved.get(span.span_id, span.parent_id) for span in spans]
-        self.children: dict[str, list[int]] = defaultdict(list)
-        for rank, parent_id in enumerate(self.parents):
-            self.children[parent_id].append(rank)
-        # The ranks that can be placed first.
-        self.starts = [
-            rank for parent_id, ranks in self.children.items() if parent_id not in by_id for rank in ranks
-        ]
+        self._children: dict[str, list[Span]] = {}
 
-    def _anchor(self, spans: list[Span], tops: list[Span], by_id: dict[str, Span]) -> None:
+    def order(self) -> list[int]:
+        """The ranks, earliest first, but each after its parent."""
+        order, unplaced = [], set(self._by_id)
+        early: dict[str, list[int]] = defaultdict(list)
+        for rank, span in enumerate(self.spans):
+            if self.parents[rank] in unplaced:
+                early[self.parents[rank]].append(rank)
+                continue
+            order.append(rank)
+            unplaced.remove(span.span_id)
+            ready = early.pop(span.span_id, None) if early else None
+            while ready:
+                order.append(heappop(ready))
+                span_id = self.spans[order[-1]].span_id
+                unplaced.remove(span_id)
+                for child in early.pop(span_id, ()):
+                    heappush(ready, child)
+        return order
+
+    def _anchor(self, spans: list[Span], tops: list[Span], cut: list[Span], by_id: dict[str, Span]) -> None:
         ledger = self._ledger
         roots = [top for top in tops if not top.parent_id]
         if self._in_process:
             self._moved |= {top.span_id: TOP for top in tops if top.parent_is_remote}
         orphans = [top for top in tops if top.parent_id and top.span_id not in self._moved]
-        cut = self._cycle_cuts(spans, by_id)
         if not orphans and not cut:
             return
         home_id = ledger.home_id or (roots[0].span_id if roots else self._other_home(tops, by_id))
@@ -99,11 +113,14 @@ class Tree:
 
     def family(self, top: Span) -> list[Span]:
         """`top` and its descendants in this placing."""
-        if len(self.starts) == 1:
-            return self.spans
+        if not self._children:
+            if len(starts := set(self.parents) - self._by_id.keys()) == 1 == self.parents.count(*starts):
+                return self.spans
+            for span, parent_id in zip(self.spans, self.parents, strict=True):
+                self._children.setdefault(parent_id, []).append(span)
         family = [top]
         for span in family:
-            family += [self.spans[rank] for rank in self.children.get(span.span_id, ())]
+            family += self._children.get(span.span_id, ())
         return sorted(family, key=sibling_order)
 
 

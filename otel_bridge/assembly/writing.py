@@ -9,6 +9,7 @@ from otel_bridge.conventions.entries import Entry
 from otel_bridge.conventions.shapes import Shape
 from otel_bridge.conventions.translation import Translator, step_name
 from otel_bridge.notices import logger
+from otel_bridge.records.canonical import quote
 from otel_bridge.records.kinds import Record, Step, StepOpen, Value
 from otel_bridge.spans import MISSING, LogRecord, Span
 
@@ -24,6 +25,7 @@ class Writer:
         self._translator = translator
         self._records = records
         self._books = books
+        self.steps_written = 0
 
     def announce(self, span: Span, attempt: Attempt) -> str:
         """Writes a `step-open`, and returns its name."""
@@ -51,7 +53,7 @@ class Writer:
         shape: Shape,
         logs: Sequence[LogRecord],
         failed: bool,
-        resource: int,
+        with_resource: bool,
         attempt: Attempt,
     ) -> str:
         """Writes a `step` after the values that it is first to use, and returns its name."""
@@ -66,7 +68,9 @@ class Writer:
         if attempt.evidence_name:
             notes = {"retry_evidence": attempt.evidence_name, **(notes or {})}
         try:
-            name, error_class, slots = self._translator.translate(span, shape, logs, failed, resource, notes)
+            name, error_class, slots = self._translator.translate(
+                span, shape, logs, failed, notes, with_resource
+            )
         except Exception:
             logger.debug("could not translate span %s", span.span_id, exc_info=True)
             self._books.lose(SPANS, "untranslatable")
@@ -83,7 +87,7 @@ class Writer:
                 if digits in sent:
                     continue
                 sent.add(digits)
-            records.append(Value(graph_id, handle.content_id, handle.encoding, text))
+            records.append(Value(graph_id, handle.content_id, handle.encoding, quote(text)))
         records.append(
             Step(
                 graph_id,
@@ -100,7 +104,7 @@ class Writer:
                 error_class,
             )
         )
-        self._books["spans.placed"] += 1
+        self.steps_written += 1
         if attempt.number:
             self._books["graphs.retries"] += 1
         if logs:

@@ -8,8 +8,10 @@ from otel_bridge.spans import KIND_NAMES, OK, Attributes, LogRecord, Span
 
 Entry = dict[str, Any]
 
+_time = itemgetter("time_unix_nano")
 
-def span_entry(span: Span, attributes: Attributes, *, with_resource: bool) -> Entry:
+
+def span_entry(span: Span, attributes: Attributes, with_resource: bool) -> Entry:
     origin = span.origin
     entry: Entry = {
         "attributes": attributes,
@@ -53,13 +55,16 @@ def span_entry(span: Span, attributes: Attributes, *, with_resource: bool) -> En
 
 def entries_of(span: Span, logs: Sequence[LogRecord]) -> list[Entry]:
     """Events and log records in time order. `logs` is already in its own order."""
-    entries = [
-        {"type": "event", "name": event.name, "time_unix_nano": event.time_ns}
-        | _filled(attributes=event.attributes, dropped_attributes_count=event.dropped_attributes)
-        for event in span.events
-    ]
-    entries += [log_entry(log) for log in logs]
-    return sorted(entries, key=itemgetter("time_unix_nano"))
+    entries: list[Entry] = []
+    for event in span.events:
+        entries.append({"name": event.name, "time_unix_nano": event.time_ns, "type": "event"})
+        if event.attributes:
+            entries[-1]["attributes"] = event.attributes
+        if event.dropped_attributes:
+            entries[-1]["dropped_attributes_count"] = event.dropped_attributes
+    entries += map(log_entry, logs)
+    entries.sort(key=_time)
+    return entries
 
 
 def log_entry(log: LogRecord) -> Entry:

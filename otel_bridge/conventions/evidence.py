@@ -6,10 +6,10 @@ import msgspec
 
 from otel_bridge.conventions import retry_keys
 from otel_bridge.conventions.dialects import genai
-from otel_bridge.conventions.dialects.dialect import Dialect
 from otel_bridge.conventions.entries import entries_of
 from otel_bridge.conventions.identities import LIBRARIES
-from otel_bridge.conventions.inputs import comparable_inputs, digest, hides_input
+from otel_bridge.conventions.inputs import Inputs, digest
+from otel_bridge.conventions.shapes import Shapes
 from otel_bridge.conventions.status import as_text, exception_of, http_status, whole_number
 from otel_bridge.settings import GraphSettings, RetryRule
 from otel_bridge.spans import Attributes, LogRecord, Span
@@ -40,10 +40,10 @@ class Evidence(msgspec.Struct, array_like=True, gc=False):
 
 
 class EvidenceReader:
-    def __init__(self, settings: GraphSettings, dialects: Sequence[Dialect]) -> None:
+    def __init__(self, settings: GraphSettings, shapes: Shapes) -> None:
         self._rules = settings.retry_rules
         self._counters = dict.fromkeys(settings.retry_counters, 0) | retry_keys.COUNTERS
-        self._dialects = dialects
+        self._shapes = shapes
 
     def rule_for(self, span: Span) -> RetryRule | None:
         for rule in self._rules:
@@ -58,9 +58,11 @@ class EvidenceReader:
         entries = entries_of(span, logs)
         attributes = genai.content_of(entries) | span.attributes
         raised = as_text(exception_of(span, entries).get("exception.type", ""))
+        shape = self._shapes[tuple(attributes)]
+        inputs = shape.inputs = shape.inputs or Inputs(attributes, self._shapes.dialects)
         evidence = Evidence(
-            comparable_inputs(attributes, span.start_ns, self._dialects) | {"": digest(span.kind)},
-            hides_input(attributes, self._dialects),
+            inputs.digests(attributes, span.start_ns) | {"": digest(span.kind)},
+            inputs.are_hidden(attributes),
             is_redirect=300 <= http_status(attributes) < 400,
             requests_retry=retry_keys.RETRY_REQUESTED in attributes,
             never_observed=span.name.endswith((" http send", " http receive"))
@@ -71,8 +73,9 @@ class EvidenceReader:
             or retry_keys.CELERY_RETRY_REASON in attributes
             or bool(whole_number(attributes.get(retry_keys.HIDDEN_RETRIES)))
         )
-        self._read_users_word(span, evidence)
-        self._read_counter(attributes, evidence)
+        if shape.has_retry_keys or self._rules:
+            self._read_users_word(span, evidence)
+            self._read_counter(attributes, evidence)
         for library in LIBRARIES:
             if identity := library.identify(span):
                 evidence.library, evidence.nests = library.name, library.nests

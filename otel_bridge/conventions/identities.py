@@ -41,3 +41,5 @@ LIBRARIES = (
     Library("temporal", _temporal),
     Library("langgraph", _langgraph),
 )
+# A span with one of these may continue a span that is not its sibling.
+NESTING_KEYS = frozenset({"celery.action"})

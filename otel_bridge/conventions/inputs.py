@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from hashlib import blake2b
 from typing import Any
 
 from otel_bridge.conventions.dialects.dialect import Dialect
 from otel_bridge.conventions.protocols import CIRCUMSTANCES, DATABASE, HTTP, PROTOCOLS, keys_like
 from otel_bridge.conventions.status import as_text
-from otel_bridge.records.canonical import dump
+from otel_bridge.records.canonical import dump, pick
 from otel_bridge.spans import Attributes
 
 # Attributes that differ between two tries of one call: its outcome, its connection, its timing.
@@ -36,44 +36,51 @@ _CLOCK_TOLERANCE_SECONDS = 5
 _SQL_PARAMETER = re.compile(r"\?|%s|%\(\w+\)s|\$\d|(?<![:\w]):\w|@\w")
 
 
-def comparable_inputs(attributes: Attributes, start_ns: int, dialects: Sequence[Dialect]) -> dict[str, bytes]:
-    """A digest for each input that a span carries. A flattened list counts as one input."""
-    outputs = _keys_of("output", attributes, dialects)
-    contents = _keys_of("input", attributes, dialects)
-    outputs -= contents
-    if any(key.startswith("llm.input_messages.") for key in attributes):
-        outputs.add("input.value")  # It repeats the messages, with fresh ids each time.
-    inputs: dict[str, Attributes] = defaultdict(dict)
-    for key, value in attributes.items():
-        if key not in outputs and (key in contents or not _is_incidental(key)):
-            in_list = _LIST_NAME.match(key)
-            steady = _steady_url(value, start_ns) if key in _URL_KEYS and type(value) is str else value
-            inputs[in_list[1] if in_list else key][key] = steady
-    return {name: digest(values) for name, values in inputs.items()}
+class Inputs:
+    """The inputs of the spans that have one set of keys. A flattened list counts as one input."""
 
+    def __init__(self, keys: Collection[str], dialects: Sequence[Dialect]) -> None:
+        contents = _keys_of("input", keys, dialects)
+        outputs = _keys_of("output", keys, dialects) - contents
+        if any(key.startswith("llm.input_messages.") for key in keys):
+            outputs.add("input.value")  # It repeats the messages, with fresh ids each time.
+        groups = defaultdict(list)
+        for key in keys:
+            if key not in outputs and (key in contents or not _is_incidental(key)):
+                in_list = _LIST_NAME.match(key)
+                groups[in_list[1] if in_list else key].append(key)
+        self._groups = {name: tuple(members) for name, members in groups.items()}
+        self._url_keys = [key for key in _URL_KEYS if key in groups]
+        self._protocols = [p for p in PROTOCOLS if not contents and any(map(p.marks.fullmatch, keys))]
+        self._has_arguments = any(key.startswith(_ARGUMENT_PREFIXES) for key in keys)
 
-def hides_input(attributes: Attributes, dialects: Sequence[Dialect]) -> bool:
-    """Whether two different calls could leave the same attributes, as a POST's body is not recorded."""
-    if _keys_of("input", attributes, dialects):
-        return False
-    protocols = [protocol for protocol in PROTOCOLS if any(map(protocol.marks.fullmatch, attributes))]
-    if protocols == [HTTP]:
-        method = as_text(attributes.get("http.request.method") or attributes.get("http.method")).upper()
-        return method not in ("GET", "HEAD", "OPTIONS", "DELETE") and "http.request.body" not in attributes
-    if any(key.startswith(_ARGUMENT_PREFIXES) for key in attributes):
-        return False
-    query = attributes.get("db.query.text") or attributes.get("db.statement")
-    if protocols == [DATABASE] and query:
-        return _SQL_PARAMETER.search(as_text(query)) is not None
-    return bool(protocols)
+    def digests(self, attributes: Attributes, start_ns: int) -> dict[str, bytes]:
+        for key in self._url_keys:
+            if type(url := attributes.get(key)) is str:
+                attributes = attributes | {key: _steady_url(url, start_ns)}
+        return {name: digest(pick(keys, attributes)) for name, keys in self._groups.items()}
+
+    def are_hidden(self, attributes: Attributes) -> bool:
+        """Whether two different calls could leave the same attributes, as a POST's body is not recorded."""
+        if self._protocols == [HTTP]:
+            method = as_text(attributes.get("http.request.method") or attributes.get("http.method")).upper()
+            return (
+                method not in ("GET", "HEAD", "OPTIONS", "DELETE") and "http.request.body" not in attributes
+            )
+        if self._has_arguments:
+            return False
+        query = attributes.get("db.query.text") or attributes.get("db.statement")
+        if self._protocols == [DATABASE] and query:
+            return _SQL_PARAMETER.search(as_text(query)) is not None
+        return bool(self._protocols)
 
 
 def digest(value: Any) -> bytes:
     return blake2b(dump(value), digest_size=8).digest()
 
 
-def _keys_of(slot: str, attributes: Attributes, dialects: Sequence[Dialect]) -> set[str]:
-    sources = (dialect.source(slot, attributes) for dialect in dialects)
+def _keys_of(slot: str, keys: Collection[str], dialects: Sequence[Dialect]) -> set[str]:
+    sources = (dialect.source(slot, keys) for dialect in dialects)
     return {key for source in sources if source for key in source.keys}
 
 

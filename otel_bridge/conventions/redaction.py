@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from otel_bridge.conventions.protocols import keys_like
 from otel_bridge.conventions.retry_keys import COUNTERS, HIDDEN_RETRIES, RETRYABLE
+from otel_bridge.native import IS_BUILT, speedups
 from otel_bridge.records.canonical import dump, parse_structure
 from otel_bridge.settings import GraphSettings
 from otel_bridge.spans import Attributes, LogRecord, Origin, Span
@@ -30,9 +31,8 @@ _DEFAULT_PATTERNS = (
     re.compile(r"(^[ \t<>]*(?:set-)?cookie: *)[^\s=]+=[^\r\n]*", re.I | re.M),
     re.compile(r"(\bauthorization[:=] *)(?:bearer|basic|digest|token|negotiate|aws4\S*) [^\r\n\"']+", re.I),
 )
-_PARAMETER_ENDINGS = re.compile(
-    rb"=(?:(?<=sig=)|(?<=ture=)|(?<=[ye]id=)|(?<=tial=)|(?<=oken=)|(?<=key=)|(?<=cret=)|(?<=word=))"
-)
+# Every default secret but a URL's credentials comes with one of these.
+SECRET_SIGNS = b"authorization cookie sig= ture= yid= eid= tial= oken= key= cret= word=".split()
 
 # What is kept when content is not captured: how a call went, and nothing that it carried.
 _STRUCTURAL = keys_like(
@@ -46,17 +46,20 @@ _STRUCTURAL = keys_like(
     RETRYABLE,
 )
 _MAX_TEXT_NESTING = 4
+_LONGEST_CACHED_KEY = 200
+
+
+def has_sign_in_python(text: bytes) -> bool:
+    text = text.lower()
+    return any(sign in text for sign in SECRET_SIGNS[: None if b"=" in text else 2])
+
+
+has_sign = speedups.Search(SECRET_SIGNS).finds if IS_BUILT else has_sign_in_python
 
 
 def might_hold_default_secret(text: bytes) -> bool:
     """A quick look that spares nearly all spans the walk. It errs only towards yes."""
-    text = text.lower()
-    return (
-        b"authorization" in text
-        or b"cookie" in text
-        or (0x40 in text and (b"://" in text or b":\\" in text))
-        or (0x3D in text and _PARAMETER_ENDINGS.search(text) is not None)
-    )
+    return has_sign(text) or (0x40 in text and (b"://" in text or b":\\" in text))
 
 
 class Redactor:
@@ -65,18 +68,21 @@ class Redactor:
         self._uses_defaults = settings.redact_defaults
         self._keys = settings.redact_keys + ((_DEFAULT_KEY,) if settings.redact_defaults else ())
         self._patterns = settings.redact_patterns
-        self._walks_everything = bool(settings.redact_keys or self._patterns or not self._keeps_content)
+        # A slot shows the value of one of the user's keys without that key.
+        hides_signs = any(map(self._is_secret, settings.input_keys + settings.output_keys))
+        # Otherwise a span needs redacting only if its slots, made without it, might hold a default secret.
+        self.reads_every_span = bool(
+            settings.redact_keys or self._patterns or not self._keeps_content or hides_signs
+        )
+        self._is_secret_key = lru_cache(maxsize=1024)(self._is_secret)
         self.origin = lru_cache(maxsize=256)(self._origin)
 
     def span(self, span: Span) -> Span:
-        origin = self.origin(span.origin)
-        if not (self._walks_everything or (self._uses_defaults and self._is_suspect(span))):
-            return span if origin is span.origin else replace(span, origin=origin)
         return replace(
             span,
             name=self.text(span.name),
             attributes=self._attributes(span.attributes),
-            origin=origin,
+            origin=self.origin(span.origin),
             status_message=self._content(span.status_message) or "",
             trace_state=self._content(span.trace_state) or "",
             events=[
@@ -98,6 +104,10 @@ class Redactor:
             ],
         )
 
+    def attribute(self, key: str, value: Any) -> Any:
+        """None if it is not kept."""
+        return next(iter(self._attributes({key: value}).values()), None)
+
     def logs(self, logs: Sequence[LogRecord]) -> list[LogRecord]:
         return [
             replace(
@@ -118,13 +128,6 @@ class Redactor:
             text = pattern.sub(lambda match: REDACTED if match[0] else "", text)
         return text
 
-    def _is_suspect(self, span: Span) -> bool:
-        others = [(event.name, event.attributes) for event in span.events] if span.events else None
-        linked = [link.attributes for link in span.links] if span.links else None
-        return might_hold_default_secret(
-            dump((span.name, span.status_message, span.attributes, others, linked))
-        )
-
     def _origin(self, origin: Origin) -> Origin:
         scope = origin.scope | {"attributes": self._attributes(origin.scope.get("attributes", {}))}
         redacted = Origin(self._attributes(origin.resource), scope, origin.resource_details)
@@ -138,20 +141,19 @@ class Redactor:
             attributes = {key: value for key, value in attributes.items() if _STRUCTURAL.fullmatch(key)}
         return self._members(attributes, 0)
 
-    def _is_secret(self, key: Any) -> bool:
+    def _is_secret(self, key: str) -> bool:
         """A pattern may match the whole key or its last word: `password` covers `db.password`."""
-        if type(key) is not str:
-            return False
         last_word = key.rpartition(".")[2]
         return any(pattern.match(key) or pattern.match(last_word) for pattern in self._keys)
 
     def _members(self, members: Attributes, nesting: int) -> Attributes:
         redacted: Attributes = {}
         for key, value in members.items():
+            is_secret = self._is_secret_key if len(key) < _LONGEST_CACHED_KEY else self._is_secret
             shown = self.text(key) if self._patterns else key
             if shown in redacted:
                 shown = f"{shown} {len(redacted)}"
-            redacted[shown] = REDACTED if self._is_secret(key) else self._value(value, nesting)
+            redacted[shown] = REDACTED if is_secret(key) else self._value(value, nesting)
         return redacted
 
     def _value(self, value: Any, nesting: int) -> Any:

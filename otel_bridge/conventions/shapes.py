@@ -2,21 +2,25 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 from otel_bridge.conventions.dialects import DIALECTS
 from otel_bridge.conventions.dialects.dialect import Dialect, Source
+from otel_bridge.conventions.identities import NESTING_KEYS
+from otel_bridge.conventions.inputs import Inputs
 from otel_bridge.conventions.protocols import CIRCUMSTANCES, PROTOCOLS
 from otel_bridge.conventions.retry_keys import RETRY_KEYS
 from otel_bridge.conventions.status import FAILURE_SIGNS, is_failed_workflow
+from otel_bridge.records.canonical import pick
 from otel_bridge.settings import GraphSettings
-from otel_bridge.spans import ERROR, UNSET, Attributes, Span
+from otel_bridge.spans import ERROR, UNSET, Span
 
-TAG_KEYS = {
-    "session.id": ("session.id", "langfuse.session.id", "gen_ai.conversation.id"),
-    "user.id": ("user.id", "enduser.id", "langfuse.user.id"),
+# Of two keys for one tag, the first wins.
+TAGS_BY_KEY = {
+    **dict.fromkeys(("session.id", "langfuse.session.id", "gen_ai.conversation.id"), "session.id"),
+    **dict.fromkeys(("user.id", "enduser.id", "langfuse.user.id"), "user.id"),
 }
-_ANY_TAG_KEY = frozenset(key for keys in TAG_KEYS.values() for key in keys)
 _MAX_REMEMBERED_CHARACTERS = 2_000_000
 
 
@@ -25,10 +29,10 @@ class Shape:
 
     __slots__ = (
         "failure_signs",
-        "has_dialect_input",
         "has_retry_keys",
         "has_tags",
         "input",
+        "inputs",
         "output",
         "rest",
     )
@@ -38,7 +42,6 @@ class Shape:
     ) -> None:
         self.input = _first_source(dialects, "input", keys)
         self.output = _first_source(dialects, "output", keys)
-        self.has_dialect_input = self.input is not None
         protocols = [protocol for protocol in PROTOCOLS if any(map(protocol.marks.fullmatch, keys))]
         free = [key for key in self._unmoved(keys) if key not in retry_keys]
         if protocols:
@@ -50,12 +53,14 @@ class Shape:
         self.failure_signs: tuple[tuple[str, Callable[[Any], bool]], ...] = tuple(
             (key, FAILURE_SIGNS[key]) for key in keys if key in FAILURE_SIGNS
         )
-        self.has_retry_keys = not retry_keys.isdisjoint(keys)
-        self.has_tags = not _ANY_TAG_KEY.isdisjoint(keys)
+        self.has_retry_keys = not retry_keys.isdisjoint(keys) or not NESTING_KEYS.isdisjoint(keys)
+        self.has_tags = not TAGS_BY_KEY.keys().isdisjoint(keys)
+        # Worked out when a span of this shape first takes part in a retry.
+        self.inputs: Inputs | None = None
 
     def _unmoved(self, keys: Collection[str]) -> tuple[str, ...]:
         moved = {key for source in (self.input, self.output) if source for key in source.keys}
-        return tuple(key for key in keys if key not in moved)
+        return tuple(sorted(key for key in keys if key not in moved))
 
     def failed(self, span: Span) -> bool:
         if span.status != UNSET:
@@ -96,7 +101,4 @@ def _matching(keys: Sequence[str], patterns: Sequence[re.Pattern[str]]) -> Sourc
 
 
 def _object_of(keys: Sequence[str]) -> Source | None:
-    def read(attributes: Attributes) -> Attributes:
-        return {key: attributes[key] for key in keys}
-
-    return Source(tuple(keys), read) if keys else None
+    return Source(tuple(keys), partial(pick, tuple(keys))) if keys else None

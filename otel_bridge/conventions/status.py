@@ -56,18 +56,14 @@ def http_status(attributes: Attributes) -> int:
 
 def exception_of(span: Span, entries: Sequence[dict[str, Any]]) -> Attributes:
     """The last exception event; else the last exception log record; else the span's own attributes."""
-
-    def strength(entry: dict[str, Any]) -> tuple[bool, bool]:
-        name = entry.get("name", "")
-        named = name == "exception" or name.endswith(".exception")
-        return named, entry["type"] == "event"
-
-    raised = [
-        entry
-        for entry in reversed(entries)
-        if any(key.startswith("exception.") for key in entry.get("attributes", ()))
-    ]
-    return max(raised, key=strength)["attributes"] if raised else span.attributes
+    best, best_strength = span.attributes, (False, False)
+    for entry in entries:
+        attributes, name = entry.get("attributes", ()), entry.get("name", "")
+        if "exception.type" in attributes or any(key.startswith("exception.") for key in attributes):
+            strength = name == "exception" or name.endswith(".exception"), entry["type"] == "event"
+            if strength >= best_strength:
+                best, best_strength = attributes, strength
+    return best
 
 
 def error_of(span: Span, entries: Sequence[dict[str, Any]]) -> dict[str, str]:

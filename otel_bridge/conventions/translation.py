@@ -1,24 +1,27 @@
 """Turns one span into its slots, and a graph's spans into its tags."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from otel_bridge.conventions.dialects import genai
 from otel_bridge.conventions.entries import Entry, entries_of, span_entry
-from otel_bridge.conventions.redaction import Redactor
-from otel_bridge.conventions.shapes import TAG_KEYS, Shape, Shapes
+from otel_bridge.conventions.redaction import Redactor, might_hold_default_secret
+from otel_bridge.conventions.shapes import TAGS_BY_KEY, Shape, Shapes
 from otel_bridge.conventions.status import as_text, error_of
-from otel_bridge.records.canonical import well_formed
+from otel_bridge.records.canonical import pick, well_formed
 from otel_bridge.records.values import Captured, capture, capture_logs
 from otel_bridge.settings import GraphSettings
-from otel_bridge.spans import LogRecord, Span
+from otel_bridge.spans import LogRecord, Origin, Span
 
 UNNAMED = "(unnamed)"
 _MAX_NAME_CHARACTERS = 1024
-_RESOURCE_TAGS = {
-    "service.name": ("service.name",),
-    "service.version": ("service.version",),
-    "deployment.environment": ("deployment.environment.name", "deployment.environment"),
+# Of two keys for one tag, the first wins.
+_RESOURCE_TAGS_BY_KEY = {
+    "service.name": "service.name",
+    "service.version": "service.version",
+    "deployment.environment.name": "deployment.environment",
+    "deployment.environment": "deployment.environment",
 }
 
 
@@ -29,48 +32,70 @@ def step_name(name: str) -> str:
     return name if len(name) <= _MAX_NAME_CHARACTERS else name[: _MAX_NAME_CHARACTERS - 1] + "…"
 
 
+# A step's name, its error class and its slots.
+Translated = tuple[str, str | None, dict[str, Captured]]
+
+
 class Translator:
     def __init__(self, settings: GraphSettings) -> None:
         self.shapes = Shapes(settings)
         self.redactor = Redactor(settings)
         self._max_slot = settings.max_slot
         self._keeps_content = settings.capture_content
+        self._redacts_defaults = settings.redact_defaults
+        self._resource_tags = lru_cache(maxsize=256)(self._read_resource_tags)
 
     def translate(
         self,
-        original: Span,
+        span: Span,
         shape: Shape,
         logs: Sequence[LogRecord],
         failed: bool,
-        parents_resource: int,
         notes: Entry | None,
-    ) -> tuple[str, str | None, dict[str, Captured]]:
-        """The step's name, its error class and its slots. `notes` join the span entry."""
-        span = self.redactor.span(original)
-        attributes = span.attributes
-        entries: list[Entry] = []
-        if span.events or logs:
-            entries = entries_of(span, self.redactor.logs(logs))
-            if self._keeps_content:
-                attributes = genai.content_of(entries) | attributes
-        if attributes is not original.attributes:
-            shape = self.shapes[tuple(attributes)]
+        with_resource: bool,
+    ) -> Translated:
+        """`notes` join the span entry."""
+        if logs:
+            logs = self.redactor.logs(logs)
+        if not self.redactor.reads_every_span:
+            name, _, slots = translated = self._translate(span, shape, logs, failed, notes, with_resource)
+            shown, is_whole = name.encode(), True
+            for handle, text in slots.values():
+                shown += text
+                is_whole &= handle.size_bytes == len(text)
+            if not self._redacts_defaults or (is_whole and not might_hold_default_secret(shown)):
+                return translated
+        span = self.redactor.span(span)
+        return self._translate(span, self.shapes[tuple(span.attributes)], logs, failed, notes, with_resource)
 
-        limit = self._max_slot
+    def _translate(
+        self,
+        span: Span,
+        shape: Shape,
+        logs: Sequence[LogRecord],
+        failed: bool,
+        notes: Entry | None,
+        with_resource: bool,
+    ) -> Translated:
+        attributes, rest, limit = span.attributes, shape.rest, self._max_slot
+        entries = entries_of(span, logs) if span.events or logs else ()
         slots = {}
         if self._keeps_content:
+            if entries and (content := genai.content_of(entries)):
+                attributes = content | attributes
+                shape = self.shapes[tuple(attributes)]
+                rest = tuple(key for key in shape.rest if key in span.attributes)
             if shape.input and (value := shape.input.read(attributes)) is not None:
                 slots["input"] = capture(value, limit)
             if shape.output and (value := shape.output.read(attributes)) is not None:
                 slots["output"] = capture(value, limit)
-            own = span.attributes
-            attributes = {key: own[key] for key in shape.rest if key in own}
+            attributes = pick(rest, attributes)
         error_class = None
         if failed:
             error = error_of(span, entries)
             error_class, slots["error"] = step_name(error["type"]), capture(error, limit)
 
-        entry = span_entry(span, attributes, with_resource=original.origin.resource_key != parents_resource)
+        entry = span_entry(span, attributes, with_resource)
         name = step_name(span.name)
         if name != span.name and span.name:
             entry["name"] = span.name
@@ -81,19 +106,21 @@ class Translator:
 
     def tags(self, first: Span, tagged: Iterable[Span]) -> dict[str, str]:
         """Resource tags come from the graph's first span; session and user from the first that has them."""
-        resource = self.redactor.origin(first.origin).resource
-        tags = {"otel.trace_id": first.trace_id} | _picked(_RESOURCE_TAGS, resource)
+        tags = {"otel.trace_id": first.trace_id} | self._resource_tags(first.origin)
         for span in tagged:
-            tags = _picked(TAG_KEYS, self.redactor.span(span).attributes) | tags
-            if TAG_KEYS.keys() <= tags.keys():
-                break
+            for key, tag in TAGS_BY_KEY.items():
+                if key in span.attributes and tag not in tags:
+                    _set_tag(tags, tag, self.redactor.attribute(key, span.attributes[key]))
+        return tags
+
+    def _read_resource_tags(self, origin: Origin) -> dict[str, str]:
+        tags: dict[str, str] = {}
+        resource = self.redactor.origin(origin).resource
+        for key, tag in _RESOURCE_TAGS_BY_KEY.items():
+            _set_tag(tags, tag, resource.get(key))
         return tags
 
 
-def _picked(table: dict[str, Any], attributes: dict[str, Any]) -> dict[str, str]:
-    return {
-        tag: well_formed(as_text(attributes[key]))
-        for tag, keys in table.items()
-        for key in reversed(keys)
-        if attributes.get(key) not in (None, "")
-    }
+def _set_tag(tags: dict[str, str], tag: str, value: Any) -> None:
+    if value is not None and value != "":
+        tags.setdefault(tag, well_formed(as_text(value)))

@@ -6,11 +6,13 @@ other two, which are rare.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
 import rfc8785
+
+from otel_bridge.native import IS_BUILT, speedups
 
 MAX_TEXT_DEPTH = 100
 
@@ -58,7 +60,7 @@ def _as_str(value: object) -> str:
     return str.__str__(value) if isinstance(value, str) else str(value)
 
 
-def dump(value: Any) -> bytes:
+def dump_in_python(value: Any) -> bytes:
     """The canonical text of a value that `plain` or `parse` made."""
     try:
         text = _encode_sorted(value)
@@ -68,6 +70,16 @@ def dump(value: Any) -> bytes:
     if 0xEF in text or 0xEE in text:
         return _encode_as_given(_in_utf16_order(value))
     return text
+
+
+def pick_in_python(keys: tuple[str, ...], members: dict[str, Any]) -> dict[str, Any]:
+    return {key: members[key] for key in keys}
+
+
+dump = speedups.JsonWriter(dump_in_python).dump if IS_BUILT else dump_in_python
+pick = speedups.pick if IS_BUILT else pick_in_python
+# UTF-8 as something that msgspec writes as a JSON string.
+quote: Callable[[bytes], str | msgspec.Raw] = speedups.quote if IS_BUILT else bytes.decode
 
 
 def _in_utf16_order(value: Any) -> Any:
@@ -95,8 +107,7 @@ def parse(text: str) -> Any:
         value = _decode(text)
     except (ValueError, RecursionError, msgspec.DecodeError):
         return text
-    might_be_deep = len(text) > 2 * MAX_TEXT_DEPTH and text.count("{") + text.count("[") > MAX_TEXT_DEPTH
-    return text if might_be_deep and _deeper_than(MAX_TEXT_DEPTH, value) else value
+    return text if len(text) > 2 * MAX_TEXT_DEPTH and _is_deeper(value, MAX_TEXT_DEPTH) else value
 
 
 def parse_structure(value: Any) -> Any:
@@ -106,9 +117,14 @@ def parse_structure(value: Any) -> Any:
     return value
 
 
-def _deeper_than(limit: int, value: Any) -> bool:
+def is_deeper_in_python(value: Any, limit: int) -> bool:
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(limit):
+        if not level:
+            break
         members = (member for node in level for member in (node.values() if type(node) is dict else node))
         level = [member for member in members if type(member) in (dict, list)]
     return bool(level)
+
+
+_is_deeper = speedups.is_deeper if IS_BUILT else is_deeper_in_python

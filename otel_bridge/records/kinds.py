@@ -1,7 +1,7 @@
 """The five kinds of record. Fields are written in the order in which they are declared."""
 
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import msgspec
 
@@ -54,7 +54,7 @@ class Step(Record, tag="step"):
 class Value(Record, tag="value"):
     content_id: str
     encoding: str
-    value: str
+    value: str | msgspec.Raw
 
 
 class TraceClose(Record, tag="trace-close"):
@@ -62,14 +62,14 @@ class TraceClose(Record, tag="trace-close"):
     truncated: bool
 
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH, _MILLISECOND = datetime(1970, 1, 1), timedelta(milliseconds=1)
 _encoder = msgspec.json.Encoder()
 
 
 def trace_open(graph_id: str, zero_ms: int, tags: Mapping[str, str]) -> TraceOpen:
-    started_at = (_EPOCH + timedelta(milliseconds=zero_ms)).isoformat(timespec="milliseconds")
+    started_at = (_EPOCH + zero_ms * _MILLISECOND).isoformat("T", "milliseconds") + "Z"
     kept = {key: value[:MAX_TAG_CHARACTERS] for key, value in sorted(tags.items())[:MAX_TAGS]}
-    return TraceOpen(graph_id, FORMAT_VERSION, started_at.replace("+00:00", "Z"), kept)
+    return TraceOpen(graph_id, FORMAT_VERSION, started_at, kept)
 
 
 def as_lines(records: Sequence[Record]) -> bytes:

@@ -5,4 +5,4 @@ ROOT = "0000"
 
 
 def child(parent: str, ordinal: int) -> str:
-    return f"{parent}{ordinal:04x}"
+    return parent + ordinal.to_bytes(2).hex()

@@ -7,8 +7,8 @@ from typing import Any
 from otel_bridge.records.canonical import dump, well_formed
 from otel_bridge.records.kinds import Handle
 
-# A slot's handle, and the `value` field of the record that goes with it.
-Captured = tuple[Handle, str]
+# A slot's handle, and the `value` field of the record that goes with it, in UTF-8.
+Captured = tuple[Handle, bytes]
 
 CUT_MARK = "…[cut]"
 _STRING_LIMITS = (1 << 18, 1 << 16, 1 << 14, 1 << 12, 1 << 10, 1 << 8)
@@ -20,24 +20,24 @@ def capture(value: Any, limit: int) -> Captured:
     """Text stays text, bytes go as base64, and anything else as canonical JSON."""
     if type(value) is bytes:
         kept = value[:limit]
-        return _handle(kept, "base64", len(value)), base64.b64encode(kept).decode()
+        return _handle(kept, "base64", len(value)), base64.b64encode(kept)
     if type(value) is str:
         whole, encoding = well_formed(value).encode(), "text"
     else:
         whole, encoding = dump(value), "json"
     if len(whole) <= limit:
-        return Handle("present", sha256(whole).hexdigest(), encoding, len(whole)), whole.decode()
-    text = whole[:limit].decode(errors="ignore")  # Only a character that the cut split is dropped.
-    return _handle(text.encode(), "text", len(whole)), text
+        return Handle("present", sha256(whole).hexdigest(), encoding, len(whole)), whole
+    kept = whole[:limit].decode(errors="ignore").encode()  # Only a character that the cut split is dropped.
+    return _handle(kept, "text", len(whole)), kept
 
 
 def capture_logs(entries: list[dict[str, Any]], limit: int) -> Captured:
     """Like `capture`, but a cut leaves a JSON array that still starts with the span entry."""
     whole = dump(entries)
     if len(whole) <= limit:
-        return Handle("present", sha256(whole).hexdigest(), "json", len(whole)), whole.decode()
+        return Handle("present", sha256(whole).hexdigest(), "json", len(whole)), whole
     kept = _shortened(entries, limit)
-    return _handle(kept, "json", len(whole)), kept.decode()
+    return _handle(kept, "json", len(whole)), kept
 
 
 def _handle(kept: bytes, encoding: str, size: int) -> Handle:

@@ -62,11 +62,18 @@ class Pipeline:
         self._lock = threading.RLock()
         self._wake = threading.Event()
         self.closed = False
+        self.is_ticking = False
         self._gave_up_at_success = -1
         self._flushes: deque[threading.Event] = deque()
         self._thread = threading.Thread(target=self._run, name="otel-bridge-placer", daemon=True)
         with contextlib.suppress(RuntimeError):  # None can start while the interpreter exits.
             self._thread.start()
+
+    def start_ticking(self) -> bool:
+        """Until the first span our threads never run: a fork made from C can hang if one wants the GIL."""
+        self.is_ticking = not self.closed
+        self._wake.set()
+        return self.is_ticking
 
     def hand_over_span(self, span: ReadableSpan) -> None:
         queued = len(self._ended)
@@ -78,8 +85,8 @@ class Pipeline:
             self._spilled.append(span.context.trace_id)
         else:
             self._report(Books({"spans.lost.memory": 1}))
-        if queued == _WAKE_AT_LENGTH:
-            self._wake.set()
+        if queued == _WAKE_AT_LENGTH or not self.is_ticking:
+            self.start_ticking()
 
     def hand_over_log(self, emitted: Any) -> None:
         queued = len(self._emitted)
@@ -87,12 +94,14 @@ class Pipeline:
             self._spilled_logs += 1
             return
         self._emitted.append(emitted)
-        if queued == _WAKE_AT_LENGTH:
-            self._wake.set()
+        if queued == _WAKE_AT_LENGTH or not self.is_ticking:
+            self.start_ticking()
 
     def export(self, sources: Sequence[ReadableSpan]) -> bool:
         """Places what can be placed, and gives a healthy server a moment to take it."""
         deadline = time.monotonic() + EXPORT_WAIT_SECONDS
+        if not self.is_ticking:
+            self.start_ticking()
         with self._lock:
             if self.closed:
                 self._report(Books({"spans.lost.shutdown": len(sources)}))
@@ -125,7 +134,7 @@ class Pipeline:
         deadline = time.monotonic() + min(timeout, self._options.delivery.shutdown_timeout)
         if self.closed:
             return
-        self.closed = True
+        self.closed, self.is_ticking = True, False
         self._wake.set()
         with self._lock:
             self._take_handed_over(END_OF_TIME, deadline)
@@ -146,7 +155,7 @@ class Pipeline:
 
     def _run(self) -> None:
         while not self.closed:
-            self._wake.wait(_TICK_SECONDS)
+            self._wake.wait(_TICK_SECONDS if self.is_ticking else None)
             self._wake.clear()
             flushes = _drained(self._flushes)
             try:
@@ -171,7 +180,8 @@ class Pipeline:
         long_running = [
             key for key, (_, since) in started.items() if now - since >= self._options.process.open_after
         ]
-        announced = self._read([started[key][0] for key in long_running], RUNNING)
+        sampled = [span for key in long_running if (span := started[key][0]).context.trace_flags.sampled]
+        announced = self._read(sampled, RUNNING)
         for key in long_running:
             self.started.pop(key, None)
             del started[key]

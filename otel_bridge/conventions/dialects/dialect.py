@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from otel_bridge.records.canonical import parse, parse_structure
@@ -57,6 +58,8 @@ class Dialect:
         present = tuple(key for key in alternative.split(" + ") if key in keys)
         if not present:
             return None
+        if len(present) == 1 and self.combine is _by_last_word:
+            return Source(present, partial(self._value, key=present[0]))
         return Source(present, lambda found: self.combine({key: self._value(found, key) for key in present}))
 
     def _value(self, attributes: Attributes, key: str) -> Any:

@@ -47,6 +47,8 @@ def content_of(entries: Sequence[dict[str, Any]]) -> Attributes:
         elif name.startswith("gen_ai."):
             fields = attributes | _fields(entry)
             found |= {key: fields[key] for key in _CONTENT_KEYS if key in fields}
+    if not (inputs or outputs):
+        return found
     return {key: messages for key, messages in ((INPUT, inputs), (OUTPUT, outputs)) if messages} | found
 
 

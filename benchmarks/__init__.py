@@ -1,0 +1,1 @@
+"""Measures otel-bridge beside its peers. Run `make benchmark`."""

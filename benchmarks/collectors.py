@@ -1,0 +1,111 @@
+"""Runs one collector as a process, sends it requests over gRPC, and reads what the process cost."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import grpc
+import psutil
+
+from benchmarks.sink import Sink
+from collector.otlp.intake import TRACES
+from tests.support.go_collector import GoCollector
+from tests.support.program import ANY_PORTS, Program
+
+# Our default `settle`, and so also the peer's wait.
+WAIT = "10s"
+Start = Callable[[Path, str, str], Program]
+
+
+class Cost(NamedTuple):
+    cpu_us_per_span: float
+    peak_mb: float
+    requests_per_second: float
+
+
+def ours(directory: Path, sink_url: str, wait: str) -> Program:
+    return Program("collect", *ANY_PORTS, "--data-dir", directory, "--endpoint", sink_url, "--settle", wait)
+
+
+def peer(directory: Path, sink_url: str, wait: str) -> Program:
+    """The nearest job to ours: whole traces, a queue that survives a crash, and JSON out."""
+    exporter = {"encoding": "json", "sending_queue": {"storage": "file_storage", "queue_size": 100_000}}
+    config = _config(sink_url, exporter, {"groupbytrace": {"wait_duration": wait}, "batch": {}})
+    config["extensions"] = {"file_storage": {"directory": str(directory), "fsync": True}}
+    config["service"]["extensions"] = ["file_storage"]
+    return GoCollector(config, directory)
+
+
+def pass_through(directory: Path, sink_url: str, wait: str) -> Program:
+    return GoCollector(_config(sink_url, {}, {"batch": {}}), directory)
+
+
+def _config(sink_url: str, exporter: dict[str, Any], processors: dict[str, Any]) -> dict[str, Any]:
+    pipeline = {"receivers": ["otlp"], "processors": list(processors), "exporters": ["otlp_http"]}
+    return {
+        "receivers": {
+            "otlp": {"protocols": {"grpc": {"endpoint": "127.0.0.1:0", "max_recv_msg_size_mib": 64}}}
+        },
+        "processors": processors,
+        "exporters": {"otlp_http": {"endpoint": sink_url, "compression": "none", **exporter}},
+        "service": {"pipelines": {"traces": pipeline}},
+    }
+
+
+def measure(
+    start: Start, requests: Sequence[bytes], spans: int, *, senders: int = 2, wait: str = WAIT
+) -> Cost:
+    """From the first request until the sink has every span."""
+    with _running(start, wait) as (program, sink):
+        before = _cpu_seconds(program)
+        rate = _send(program, requests, senders)
+        sink.wait_for(spans)
+        return Cost((_cpu_seconds(program) - before) / spans * 1e6, _peak_mb(program), rate)
+
+
+def peak_while_waiting(start: Start, requests: Sequence[bytes]) -> float:
+    with _running(start, "1h") as (program, sink):
+        _send(program, requests, 2)
+        # The peer answers before it has grouped what it took.
+        while psutil.Process(program.process.pid).cpu_percent(0.5) > 10:
+            pass
+        sink.wait_for(0)
+        return _peak_mb(program)
+
+
+@contextmanager
+def _running(start: Start, wait: str) -> Iterator[tuple[Program, Sink]]:
+    with tempfile.TemporaryDirectory() as directory, Sink() as sink:
+        program = start(Path(directory), sink.url, wait)
+        try:
+            yield program, sink
+        finally:
+            program.kill()
+
+
+def _send(program: Program, requests: Sequence[bytes], senders: int) -> float:
+    def send(share: Sequence[bytes]) -> None:
+        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
+        with grpc.insecure_channel(program.grpc_address, options) as channel:
+            export = channel.unary_unary(f"/{TRACES.service}/Export")
+            for body in share:
+                export(body, timeout=120)
+
+    began = time.perf_counter()
+    with ThreadPoolExecutor(senders) as pool:
+        list(pool.map(send, [requests[first::senders] for first in range(senders)]))
+    return len(requests) / (time.perf_counter() - began)
+
+
+def _cpu_seconds(program: Program) -> float:
+    times = psutil.Process(program.process.pid).cpu_times()
+    return times.user + times.system
+
+
+def _peak_mb(program: Program) -> float:
+    status = Path(f"/proc/{program.process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6

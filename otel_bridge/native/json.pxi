@@ -1,0 +1,203 @@
+# Writes canonical JSON.
+
+cdef struct Buffer:
+    char* data
+    Py_ssize_t size
+    Py_ssize_t room
+    # Most values are small, and fit here.
+    char first[8192]
+
+cdef struct Member:
+    const char* key
+    Py_ssize_t size
+    PyObject* value
+
+cdef enum:
+    MAX_MEMBERS = 48
+
+cdef uint64_t ONES = 0x0101010101010101ULL
+cdef const char* SHORT_ESCAPES = b"uuuuuuuubtnufruuuuuuuuuuuuuuuuuu"
+
+
+cdef inline void begin(Buffer* out) noexcept:
+    out.data, out.size, out.room = out.first, 0, sizeof(out.first)
+
+
+cdef inline void release(Buffer* out) noexcept:
+    if out.data != out.first:
+        free(out.data)
+
+
+cdef int grow(Buffer* out, Py_ssize_t room) except -1:
+    cdef char* grown = <char*>malloc(room)
+    if grown == NULL:
+        raise MemoryError
+    memcpy(grown, out.data, out.size)
+    release(out)
+    out.data, out.room = grown, room
+    return 0
+
+
+cdef inline char* reserve(Buffer* out, Py_ssize_t more) except NULL:
+    if out.size + more > out.room:
+        grow(out, 2 * (out.size + more))
+    return out.data + out.size
+
+
+cdef inline int put(Buffer* out, const char* text, Py_ssize_t size) except -1:
+    memcpy(reserve(out, size + 1), text, size)
+    out.size += size
+    return 0
+
+
+cdef inline bint needs_escape(uint64_t word) noexcept:
+    """Whether any of eight bytes is a control character, a quotation mark or a backslash."""
+    cdef uint64_t quotes = word ^ ONES * 34, slashes = word ^ ONES * 92
+    return ((word - ONES * 32) | (quotes - ONES) | (slashes - ONES)) & ~word & ONES * 128 != 0
+
+
+cdef int put_string(Buffer* out, const char* text, Py_ssize_t size) except -1:
+    cdef const char* end = text + size
+    cdef const char* stop
+    cdef char* to
+    cdef uint64_t word
+    cdef unsigned char byte
+    put(out, b'"', 1)
+    while text < end:
+        to, stop = reserve(out, 6 * 128 + 64), min(end, text + 128)
+        while text < stop:
+            if end - text >= 8:
+                memcpy(&word, text, 8)
+                if not needs_escape(word):
+                    memcpy(to, &word, 8)
+                    text, to = text + 8, to + 8
+                    continue
+            for _ in range(min(8, end - text)):
+                byte, text = text[0], text + 1
+                if byte >= 32:
+                    to[0] = 92  # Overwritten unless it is needed.
+                    to += byte == 34 or byte == 92
+                    to[0] = byte
+                    to += 1
+                else:
+                    memcpy(to, b"\\u00", 4)
+                    to[1], to[4], to[5] = SHORT_ESCAPES[byte], HEX[byte >> 4], HEX[byte & 15]
+                    to += 6 if to[1] == c"u" else 2
+        out.size = to - out.data
+    return put(out, b'"', 1)
+
+
+cdef int put_integer(Buffer* out, long long value) except -1:
+    cdef char digits[21]
+    cdef int first = 21
+    cdef uint64_t rest = -<uint64_t>value if value < 0 else <uint64_t>value
+    while rest or first == 21:
+        first -= 1
+        digits[first], rest = c"0" + rest % 10, rest // 10
+    if value < 0:
+        put(out, b"-", 1)
+    return put(out, digits + first, 21 - first)
+
+
+cdef int put_object(Buffer* out, dict value, object fallback, int depth) except -1:
+    """Only for ASCII keys, which sort in UTF-16 as their bytes do."""
+    cdef Member members[MAX_MEMBERS]
+    cdef Member member
+    cdef PyObject* key
+    cdef Py_ssize_t position = 0, count = 0, place
+    while PyDict_Next(value, &position, &key, &member.value):
+        if count == MAX_MEMBERS or type(<object>key) is not str or not PyUnicode_IS_ASCII(<object>key):
+            return put_bytes(out, fallback(value))
+        member.key, member.size = ascii_of(<object>key), PyUnicode_GET_LENGTH(<object>key)
+        place, count = count, count + 1
+        while place and comes_before(&member, &members[place - 1]):
+            members[place] = members[place - 1]
+            place -= 1
+        members[place] = member
+    put(out, b"{", 1)
+    for place in range(count):
+        put(out, b",", place > 0)
+        put_string(out, members[place].key, members[place].size)
+        put(out, b":", 1)
+        put_value(out, <object>members[place].value, fallback, depth)
+    return put(out, b"}", 1)
+
+
+cdef inline bint comes_before(Member* one, Member* other) noexcept:
+    cdef int order = memcmp(one.key, other.key, min(one.size, other.size))
+    return order < 0 or (order == 0 and one.size < other.size)
+
+
+cdef inline int put_bytes(Buffer* out, bytes text) except -1:
+    return put(out, PyBytes_AS_STRING(text), len(text))
+
+
+cdef int put_value(Buffer* out, object value, object fallback, int depth) except -1:
+    cdef int overflow = 0
+    cdef long long integer
+    cdef Py_ssize_t size
+    cdef const char* text
+    if type(value) is str:
+        try:
+            text = PyUnicode_AsUTF8AndSize(value, &size)
+        except UnicodeEncodeError:
+            return put_bytes(out, fallback(value))
+        return put_string(out, text, size)
+    if type(value) is int:
+        integer = PyLong_AsLongLongAndOverflow(value, &overflow)
+        if not overflow:
+            return put_integer(out, integer)
+    elif value is None or value is True:
+        return put(out, <const char*>b"null" if value is None else <const char*>b"true", 4)
+    elif value is False:
+        return put(out, b"false", 5)
+    elif type(value) is dict and depth < MAX_DEPTH:
+        return put_object(out, <dict>value, fallback, depth + 1)
+    elif type(value) is list and depth < MAX_DEPTH:
+        put(out, b"[", 1)
+        for size, item in enumerate(<list>value):
+            put(out, b",", size > 0)
+            put_value(out, item, fallback, depth + 1)
+        return put(out, b"]", 1)
+    return put_bytes(out, fallback(value))
+
+
+cdef class JsonWriter:
+    cdef object fallback
+
+    def __init__(self, fallback):
+        self.fallback = fallback
+
+    def dump(self, value):
+        cdef Buffer out
+        begin(&out)
+        try:
+            put_value(&out, value, self.fallback, 0)
+            return PyBytes_FromStringAndSize(out.data, out.size)
+        finally:
+            release(&out)
+
+
+def quote(bytes text not None):
+    cdef Buffer out
+    begin(&out)
+    try:
+        put_string(&out, PyBytes_AS_STRING(text), len(text))
+        return Raw(PyBytes_FromStringAndSize(out.data, out.size))
+    finally:
+        release(&out)
+
+
+def pick(tuple keys not None, dict members not None):
+    return {key: members[key] for key in keys}
+
+
+cpdef bint is_deeper(value, int limit) except -1:
+    if type(value) is not dict and type(value) is not list:
+        return False
+    if limit == 0:
+        return True
+    for member in (<dict>value).values() if type(value) is dict else value:
+        if is_deeper(member, limit - 1):
+            return True
+    return False

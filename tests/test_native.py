@@ -1,0 +1,118 @@
+"""The Cython module gives exactly what the Python code gives."""
+
+import json
+import os
+
+import pytest
+from google.protobuf.message import DecodeError
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from msgspec import json as fast_json
+
+from benchmarks.workloads import Shape, requests
+from collector.otlp.decoding import origin_of, span_of, spans_of
+from collector.otlp.intake import Group
+from otel_bridge.conventions.redaction import SECRET_SIGNS, has_sign, has_sign_in_python
+from otel_bridge.native import IS_BUILT, speedups
+from otel_bridge.records.canonical import dump, dump_in_python, is_deeper_in_python, plain, quote
+from tests.support.otlp import event, span
+from tests.support.program import run, run_python
+from tests.support.reference import CAPTURES
+
+pytestmark = pytest.mark.skipif(
+    not IS_BUILT and not os.environ.get("REQUIRE_TOOLS"), reason="the native module needs a C compiler"
+)
+
+TEXT = st.text(max_size=20) | st.text(st.sampled_from('ab"\\\n\0\x7fé\ue000😀'), max_size=300)
+SCALARS = st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats() | st.binary(max_size=5)
+
+
+def nested(leaves, keys):
+    return st.recursive(leaves, lambda inner: st.lists(inner) | st.dictionaries(keys, inner), max_leaves=10)
+
+
+ANY_TEXT = TEXT | st.text(st.sampled_from("a\ud800\udc00"), max_size=3)
+ATTRIBUTES = st.dictionaries(TEXT, nested(SCALARS | TEXT, TEXT), max_size=4)
+SPANS = st.builds(
+    span,
+    st.integers(1, 2**64 - 1),
+    start=st.integers(0, 10**9),
+    name=TEXT,
+    attributes=ATTRIBUTES,
+    parent_span_id=st.binary(min_size=7, max_size=9) | st.just(bytes(8)),
+    kind=st.integers(-1, 7),
+    flags=st.sampled_from([0, 1, 0x100, 0x200, 0x301]),
+    status=st.fixed_dictionaries({"code": st.integers(0, 3), "message": TEXT}),
+    events=st.lists(st.builds(event, TEXT, attributes=ATTRIBUTES), max_size=2),
+    dropped_events_count=st.sampled_from([0, 0, 0, 3]),
+    trace_state=TEXT,
+)
+
+
+def assert_read_alike(raw):
+    group = Group((b"", b"", b"", b""), [raw])
+    expected = span_of(raw, "t", origin_of(group), 1.0, 7)
+    [read] = spans_of([group], "t", 1.0, 7)
+    # As JSON, since 1 == True and dictionaries are equal in any order.
+    written = fast_json.Encoder(enc_hook=id).encode
+    assert written(read) == written(expected)
+
+
+@settings(max_examples=150)
+@given(SPANS)
+def test_spans_are_read_alike(message):
+    assert_read_alike(message.SerializeToString())
+
+
+@settings(max_examples=150)
+@given(SPANS, SPANS, st.integers(0), st.integers(0, 255))
+def test_merged_and_damaged_spans_that_still_parse_are_read_alike(first, second, place, byte):
+    raw = bytearray(first.SerializeToString() + second.SerializeToString())
+    raw[place % len(raw)] = byte
+    try:
+        type(first).FromString(bytes(raw))
+    except (DecodeError, UnicodeDecodeError):
+        assume(False)
+    assert_read_alike(bytes(raw))
+
+
+@settings(max_examples=300)
+@given(nested(SCALARS | st.integers() | ANY_TEXT, ANY_TEXT), st.integers(0, 4))
+def test_json_is_written_alike(value, limit):
+    value = plain(value)
+    assert dump(value) == dump_in_python(value)
+    assert speedups.is_deeper(value, limit) == is_deeper_in_python(value, limit)
+
+
+@pytest.mark.parametrize("size", [47, 48, 49, 5000])
+def test_wide_deep_and_long_values_are_written_alike(size):
+    deep = json.loads("[" * min(size, 150) + "]" * min(size, 150))
+    value = {f"k{n * 7919 % size}": "\1" * n for n in range(min(size, 400))} | {
+        "deep": deep,
+        "long": "é\n" * size,
+    }
+    assert dump(value) == dump_in_python(value)
+
+
+@given(TEXT)
+def test_text_is_quoted_alike(text):
+    assert fast_json.encode(quote(text.encode())) == fast_json.encode(text)
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from([*SECRET_SIGNS, b"Z", b"K", b"="]), max_size=3), st.data())
+def test_signs_are_found_alike(words, data):
+    cuts = st.sampled_from([slice(None), slice(1, None), slice(-1), slice(2)])
+    text = b"".join(data.draw(st.sampled_from([word, word.upper()]))[data.draw(cuts)] for word in words)
+    assert has_sign(text) == has_sign_in_python(text)
+
+
+def test_whole_conversions_are_the_same_without_it(tmp_path):
+    for number, workload in enumerate(("web", "llm")):
+        [body] = requests(Shape(workload), 300, seed=number)
+        (tmp_path / workload).write_bytes(body)
+    files = [*tmp_path.iterdir(), *CAPTURES.glob("*/[0-9]*")]
+    code = "import sys; sys.modules['otel_bridge.native._speedups'] = None; import collector.__main__"
+    in_python = run_python("-X", "utf8", "-c", code, "convert", *files).stdout
+    assert in_python.count('"kind":"step"') >= 600
+    assert in_python == run("convert", *files).stdout.decode()
