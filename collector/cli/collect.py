@@ -8,6 +8,7 @@ from aiohttp import web
 from collector.cli.flags import Given
 from collector.cli.signals import stop_event, wait_for
 from collector.engine import Engine, Options
+from collector.kafka.settings import KafkaSettings
 from collector.local.server import LocalServer
 from collector.local.settings import ServerSettings
 from collector.monitoring import Monitor
@@ -25,6 +26,7 @@ SUMMARY = "Receive OTLP and forward it as execution graphs. With no endpoint, al
 SETTINGS = (
     DeliverySettings,
     ReceiverSettings,
+    KafkaSettings,
     DataSettings,
     StoreSettings,
     WaitSettings,
