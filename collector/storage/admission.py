@@ -1,7 +1,7 @@
 """Writes what arrived to the waiting tables."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +17,9 @@ from otel_bridge.books import LOGS, LOSS_REASONS, SPANS, Books
 # About what a trace's row and index entries take, beside its ledger.
 TRACE_ROW_BYTES = 120
 AT_ONCE = -1.0
+
+# Further writes, which are committed with what is admitted or not at all.
+Rider = Callable[[sqlite3.Connection], None]
 
 _pack = msgspec.msgpack.Encoder().encode
 
@@ -48,7 +51,9 @@ class Admission:
         self._settings = settings
         self._settle = settle
 
-    def admit(self, intakes: Sequence[Intake], now: float, books: Books) -> list[Receipt]:
+    def admit(
+        self, intakes: Sequence[Intake], now: float, books: Books, rider: Rider | None = None
+    ) -> list[Receipt]:
         """One transaction for all of them, so that small requests share a commit."""
         trace_ids = list(dict.fromkeys(trace_id for intake in intakes for trace_id in intake.by_trace))
         with self._store.transaction(books) as connection:
@@ -71,6 +76,8 @@ class Admission:
                 [self._values(trace_id, row, now) for trace_id, row in rows.items()],
             )
             books["bytes.ledger"] += TRACE_ROW_BYTES * len(rows.keys() - known.keys())
+            if rider:
+                rider(connection)
         return receipts
 
     def _known_rows(self, connection: sqlite3.Connection, trace_ids: list[bytes]) -> dict[bytes, _Row]:

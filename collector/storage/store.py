@@ -60,7 +60,13 @@ MIGRATIONS = [
         body BLOB NOT NULL
     );
     -- Records that the backend rejected, by graph, until the graph's trace-close is built.
-    CREATE TABLE rejections (graph_id TEXT PRIMARY KEY, records INTEGER NOT NULL) WITHOUT ROWID
+    CREATE TABLE rejections (graph_id TEXT PRIMARY KEY, records INTEGER NOT NULL) WITHOUT ROWID;
+
+    -- What this store is called in Kafka's commit metadata.
+    CREATE TABLE identity (name TEXT NOT NULL);
+    INSERT INTO identity VALUES (lower(hex(randomblob(8))));
+    -- A MessagePack `kafka.staging.Staged`: messages of one partition whose commit is not confirmed.
+    CREATE TABLE staged (topic TEXT, number INTEGER, body BLOB NOT NULL, PRIMARY KEY (topic, number))
     """
 ]
 

@@ -1,0 +1,221 @@
+"""The consumer group, through librdkafka."""
+
+import contextlib
+import logging
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import confluent_kafka
+from confluent_kafka import admin
+
+from collector.kafka.batch import Partition
+from collector.kafka.claims import Position
+from collector.kafka.group import Unanswered
+from collector.kafka.lanes import Lanes
+from collector.kafka.settings import KafkaSettings
+from otel_bridge.errors import SettingError
+from otel_bridge.notices import Notices, logger, printable
+
+# Type checks must give one result with and without the extra installed.
+_library: Any = confluent_kafka
+_admin: Any = admin
+_Code = _library.KafkaError
+
+_FETCH_MESSAGES = 5000
+_FETCH_SECONDS = 0.1
+_ANSWER_SECONDS = 3.0
+_REJOIN_SECONDS = 5.0
+_SECRET_KEY = re.compile(r"password|passphrase|secret|jaas|key\.pem|oauthbearer\.config")
+
+_DEFAULTS = {
+    "client.id": "otel-bridge",
+    "enable.metrics.push": "false",
+    # Long enough for a replica to be started again on another node.
+    "session.timeout.ms": "120000",
+    # A topic that is made after we start is found this soon.
+    "topic.metadata.refresh.interval.ms": "10000",
+    "queued.max.messages.kbytes": "16384",
+    "fetch.queue.backoff.ms": "20",
+    "fetch.wait.max.ms": "100",
+}
+_FIXED = {
+    "enable.auto.commit": "false",
+    "enable.auto.offset.store": "false",
+    "enable.partition.eof": "true",
+    "auto.offset.reset": "earliest",
+    "group.protocol": "classic",
+    # It gives partition n of both topics to one member.
+    "partition.assignment.strategy": "range",
+}
+
+
+class _Revoked(Exception):
+    """Breaks off a fetch, which would otherwise mix messages from before and after a rebalance."""
+
+
+class Client:
+    def __init__(self, settings: KafkaSettings, instance: str, notices: Notices) -> None:
+        self.lanes: Lanes | None = None
+        self._settings = settings
+        self._instance = instance
+        self._notices = notices
+        self._topics = [settings.kafka_spans_topic, settings.kafka_logs_topic]
+        self._secrets = [value for key, value in settings.kafka_options if value and _SECRET_KEY.search(key)]
+        self._options = _DEFAULTS | dict(settings.kafka_options) | {"bootstrap.servers": settings.kafka}
+        self._paused: set[Partition] = set()
+        self._is_subscribed = self._has_failed = self._has_compared_topics = False
+        try:
+            self._consumer = self._new_consumer()
+        except (_library.KafkaException, TypeError, ValueError) as error:
+            raise SettingError(f"bad value for kafka-options: {self._told(error)}") from None
+
+    def fetch(self, paused: set[Partition]) -> None:
+        with contextlib.suppress(_Revoked), self._asking("read"):
+            if self._has_failed:
+                self._start_again()
+            if not self._is_subscribed:
+                self._consumer.subscribe(self._topics, on_assign=self._assigned, on_revoke=self._revoked)
+                self._is_subscribed = True
+            self._pause(paused)
+            self._hold(self._consumer.consume(_FETCH_MESSAGES, _FETCH_SECONDS))
+            if self.lanes and not self._has_compared_topics:
+                self._compare_topics()
+
+    def ends(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        asked = [_library.TopicPartition(*partition, _library.OFFSET_END) for partition in partitions]
+        with self._asking("find the partitions' ends"):
+            answers = _checked(self._consumer.offsets_for_times(asked, _ANSWER_SECONDS)) if asked else {}
+        return {partition: answer.offset for partition, answer in answers.items()}
+
+    def positions(self, partitions: Sequence[Partition]) -> dict[Partition, Position]:
+        with self._asking("read the committed offsets"):
+            asked = _listed(partitions)
+            answers = _checked(self._consumer.committed(asked, _ANSWER_SECONDS)) if asked else {}
+        return {p: Position.read(answer.offset, answer.metadata) for p, answer in answers.items()}
+
+    def commit(self, positions: Mapping[Partition, Position]) -> None:
+        offsets = [_library.TopicPartition(*p, at.offset, at.metadata) for p, at in positions.items()]
+        with self._asking("commit offsets"):
+            _checked(self._consumer.commit(offsets=offsets, asynchronous=False))
+
+    def is_member(self) -> bool:
+        group = self._settings.kafka_group
+        with self._asking("describe the group"):
+            # It warns of each option that is for consumers.
+            client = _admin.AdminClient(self._options | {"log_level": 0})
+            answer = client.describe_consumer_groups([group], request_timeout=_ANSWER_SECONDS)[group].result()
+        return any(member.group_instance_id == self._instance for member in answer.members)
+
+    def close(self, *, leave: bool) -> None:
+        with contextlib.suppress(_library.KafkaException):
+            if leave and self._is_subscribed:
+                self._leave()
+        with contextlib.suppress(_Revoked, _library.KafkaException):
+            self._consumer.close()
+
+    def log(self, level: int, template: str, *parts: object) -> None:
+        """Takes librdkafka's log, whose first part names the kind of line."""
+        line = self._told(template % parts)
+        if level >= logging.WARNING:
+            self._notices.warn(f"kafka {parts[0]}", "Kafka: %s", line)
+        else:
+            logger.debug("Kafka: %s", line)
+
+    def _new_consumer(self) -> Any:
+        member = {"group.id": self._settings.kafka_group, "group.instance.id": self._instance}
+        return _library.Consumer(self._options | _FIXED | member | {"logger": self, "error_cb": self._warn})
+
+    def _start_again(self) -> None:
+        """A consumer is of no use after a fatal error, as when another one takes its name."""
+        self.close(leave=False)
+        self.lanes, self._paused = None, set()
+        time.sleep(_REJOIN_SECONDS)
+        self._consumer = self._new_consumer()
+        self._is_subscribed = self._has_failed = False
+
+    def _leave(self) -> None:
+        # Closing a static member tells the group nothing. Unsubscribing does, once it is through.
+        self._consumer.unsubscribe()
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        while self.lanes and time.monotonic() < deadline:
+            with contextlib.suppress(_Revoked):
+                self._consumer.consume(1, _FETCH_SECONDS)
+        self._consumer.consume(1, 5 * _FETCH_SECONDS)
+
+    def _assigned(self, _: Any, assigned: list[Any]) -> None:
+        partitions = sorted(Partition(each.topic, each.partition) for each in assigned)
+        self.lanes, self._has_compared_topics = Lanes(partitions), False
+        names = ", ".join(f"{topic}/{number}" for topic, number in partitions)
+        logger.info("Kafka gave %s these partitions: %s", self._instance, names or "none")
+
+    def _revoked(self, consumer: Any, _: list[Any]) -> None:
+        self.lanes = None
+        with contextlib.suppress(_library.KafkaException):
+            # A pause would outlast the assignment.
+            self._pause(set())
+        consumer.unassign()
+        raise _Revoked
+
+    def _pause(self, paused: set[Partition]) -> None:
+        if more := paused - self._paused:
+            self._consumer.pause(_listed(list(more)))
+        if fewer := self._paused - paused:
+            self._consumer.resume(_listed(list(fewer)))
+        self._paused = paused
+
+    def _hold(self, messages: list[Any]) -> None:
+        now, lanes = time.time(), self.lanes
+        for message in messages:
+            error = message.error()
+            if error and error.code() != _Code._PARTITION_EOF:
+                self._warn(error)
+            elif lanes:
+                partition = Partition(message.topic(), message.partition())
+                if error:
+                    lanes.reached(partition, message.offset())
+                    continue
+                written = message.timestamp()[1] / 1000
+                written = written if 0 < written < now else now
+                lanes.add(partition, message.offset(), written, message.key() or b"", message.value() or b"")
+
+    def _compare_topics(self) -> None:
+        self._has_compared_topics = True
+        found = (self._consumer.list_topics(topic, _ANSWER_SECONDS).topics[topic] for topic in self._topics)
+        spans, logs = (len(topic.partitions) for topic in found)
+        if spans and logs and spans != logs:
+            self._notices.warn(
+                "kafka partitions",
+                "%s has %d partitions and %s has %d, so log records will miss their spans: make them equal",
+                *(self._topics[0], spans, self._topics[1], logs),
+            )
+
+    def _warn(self, error: Any) -> None:
+        self._has_failed |= error.fatal() or error.code() == _Code._FATAL
+        self._notices.warn(f"kafka {error.code()}", "Kafka: %s", self._told(error.str()))
+
+    @contextlib.contextmanager
+    def _asking(self, aim: str) -> Iterator[None]:
+        try:
+            yield
+        except _library.KafkaException as error:
+            self._has_failed |= error.args[0].fatal() or error.args[0].code() == _Code._FATAL
+            raise Unanswered(f"cannot {aim}: {self._told(error)}") from None
+
+    def _told(self, trouble: object) -> str:
+        text = trouble.args[0].str() if isinstance(trouble, _library.KafkaException) else str(trouble)
+        for secret in self._secrets:
+            text = text.replace(secret, "[redacted]")
+        return printable(text, 600)
+
+
+def _listed(partitions: Sequence[Partition]) -> list[Any]:
+    return [_library.TopicPartition(*partition) for partition in partitions]
+
+
+def _checked(answers: list[Any]) -> dict[Partition, Any]:
+    for answer in answers:
+        if answer.error:
+            raise _library.KafkaException(answer.error)
+    return {Partition(answer.topic, answer.partition): answer for answer in answers}

@@ -1,0 +1,98 @@
+"""Holds fetched messages, and lets them out in the order of their times across all partitions.
+
+Otherwise a partition that is read ahead of its twin would have its traces placed without their logs.
+"""
+
+import heapq
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+
+from collector.kafka.batch import Message, Partition
+
+_HELD_BYTES = 64 << 20
+_LEAST_SHARE_BYTES = 2 << 20
+_MESSAGE_OVERHEAD = 300
+
+
+class _Lane:
+    def __init__(self) -> None:
+        self.held: deque[Message] = deque()
+        self.bytes = 0
+        # The offset that is fetched next, and the partition's end. Negative until they are known.
+        self.next = -1
+        self.end = -1
+        self.end_seen_at = -math.inf
+        # All that was written before this time has been fetched.
+        self.fetched_until = -math.inf
+
+    def catch_up(self) -> None:
+        if self.next >= self.end >= 0:
+            self.fetched_until = max(self.fetched_until, self.end_seen_at)
+
+
+class Lanes:
+    """Times are seconds since the epoch."""
+
+    def __init__(self, partitions: Iterable[Partition] = ()) -> None:
+        self._lanes = {partition: _Lane() for partition in partitions}
+        self._share = max(_LEAST_SHARE_BYTES, _HELD_BYTES // max(1, len(self._lanes)))
+
+    @property
+    def partitions(self) -> list[Partition]:
+        return list(self._lanes)
+
+    def add(self, partition: Partition, offset: int, time: float, key: bytes, value: bytes) -> None:
+        lane = self._lanes[partition]
+        lane.fetched_until = max(lane.fetched_until, time)
+        lane.held.append(Message(offset, lane.fetched_until, key, value))
+        lane.bytes += len(value) + _MESSAGE_OVERHEAD
+        lane.next = offset + 1
+        lane.catch_up()
+
+    def reached(self, partition: Partition, offset: int) -> None:
+        """Nothing is left to fetch before `offset`, though the last offsets may have held no message."""
+        lane = self._lanes[partition]
+        lane.next = offset
+        lane.catch_up()
+
+    def saw_ends(self, ends: Mapping[Partition, int], asked_at: float) -> None:
+        for partition, end in ends.items():
+            lane = self._lanes[partition]
+            lane.end, lane.end_seen_at = end, asked_at
+            lane.catch_up()
+
+    def lag(self, partition: Partition, committed: int) -> int | None:
+        lane = self._lanes[partition]
+        start = committed if committed >= 0 else lane.held[0].offset if lane.held else lane.next
+        return None if min(start, lane.end) < 0 else max(0, lane.end - start)
+
+    def taken_until(self) -> float:
+        """All that was written before this time has been let out. Infinite with no partitions."""
+        times = (lane.held[0].time if lane.held else lane.fetched_until for lane in self._lanes.values())
+        return min(times, default=math.inf)
+
+    def has_ready(self) -> bool:
+        limit = self._fetched_until()
+        return any(lane.held and lane.held[0].time <= limit for lane in self._lanes.values())
+
+    def ready(self) -> Iterator[tuple[Partition, Message]]:
+        """Lets out, oldest first, the messages that no unfetched one can precede."""
+        limit = self._fetched_until()
+        heads = [(lane.held[0].time, partition) for partition, lane in self._lanes.items() if lane.held]
+        heapq.heapify(heads)
+        while heads and heads[0][0] <= limit:
+            partition = heapq.heappop(heads)[1]
+            lane = self._lanes[partition]
+            message = lane.held.popleft()
+            lane.bytes -= len(message.value) + _MESSAGE_OVERHEAD
+            if lane.held:
+                heapq.heappush(heads, (lane.held[0].time, partition))
+            yield partition, message
+
+    def full(self, paused: set[Partition]) -> set[Partition]:
+        """Those to fetch no more of. A pause drops what was prefetched, so it lasts until half is gone."""
+        return {p for p, lane in self._lanes.items() if lane.bytes > self._share // (2 if p in paused else 1)}
+
+    def _fetched_until(self) -> float:
+        return min((lane.fetched_until for lane in self._lanes.values()), default=math.inf)

@@ -1,0 +1,47 @@
+"""Settles, for a drain, the batches that a replica had staged when it ended."""
+
+import time
+from collections.abc import Callable
+
+from collector.engine import Engine
+from collector.kafka.group import Group, Unanswered, connect
+from collector.kafka.settings import KafkaSettings
+from collector.kafka.staging import Staging
+from otel_bridge.errors import SettingError
+
+_RETRY_SECONDS = 1.0
+
+
+def settle_leftovers(engine: Engine, settings: KafkaSettings) -> None:
+    """Does not join the group, which would move the other replicas' partitions."""
+    staging = Staging(engine)
+    if not staging.staged:
+        return
+    if not settings.kafka:
+        raise SettingError(
+            f"only Kafka knows whether {staging.messages} staged messages are this replica's: "
+            "give the kafka settings that it ran with"
+        )
+    group = connect(settings, staging.owner, engine.notices)
+    try:
+        settle_outside_group(engine, staging, group)
+    finally:
+        group.close(leave=False)
+
+
+def settle_outside_group(
+    engine: Engine, staging: Staging, group: Group, sleep: Callable[[float], None] = time.sleep
+) -> None:
+    while True:
+        try:
+            staging.settle(group.positions(list(staging.staged)), is_final=False)
+            # Our last commit could take effect until the group has given us up. So ask in this order.
+            if staging.staged and not group.is_member():
+                staging.settle(group.positions(list(staging.staged)), is_final=True)
+            reason = "its session has not timed out yet"
+        except Unanswered as error:
+            reason = str(error)
+        if not staging.staged:
+            return
+        engine.notices.warn("leftovers", "waiting for Kafka's word on this replica's last commit: %s", reason)
+        sleep(_RETRY_SECONDS)
