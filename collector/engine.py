@@ -4,15 +4,16 @@ import sqlite3
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from collector.otlp.intake import Intake, TooLarge
 from collector.settings import StoreSettings
-from collector.storage.admission import Admission, Receipt, stored_size
+from collector.storage.admission import Admission, Receipt, Rider, stored_size
 from collector.storage.clock import WaitClock
 from collector.storage.outbox import StoredOutbox
 from collector.storage.placer import Placer
@@ -29,6 +30,7 @@ from otel_bridge.settings import DeliverySettings, GraphSettings, WaitSettings
 
 _TICK_SECONDS = 0.25
 _TIDY_SECONDS = 2.0
+_BEHIND_SECONDS = 1.0
 # Senders back off while we are away. Waits stand still for this many times `settle` afterwards.
 _GRACE = 3
 STOPPING = "the collector is stopping"
@@ -62,8 +64,8 @@ class Engine:
         self.notices = Notices(monotonic)
         bound = usable_bound(directory, options.store.max_disk)
         self.store = Store(directory, bound)
-        kept = RejectedFile(directory, min(MAX_FILE_BYTES, bound // 64), self.notices)
-        self.outbox = StoredOutbox(self.store, kept)
+        self.rejected_file = RejectedFile(directory, min(MAX_FILE_BYTES, bound // 64), self.notices)
+        self.outbox = StoredOutbox(self.store, self.rejected_file)
         self.room = Room(self.store)
         self.clock = WaitClock(self.store.clock, monotonic)
         self._admission = Admission(self.store, replace(options.store, max_disk=bound), options.waits.settle)
@@ -79,6 +81,8 @@ class Engine:
         self._requests: deque[_Request] = deque()
         self._wake = threading.Event()
         self._submitting = threading.Lock()
+        self._working = threading.Lock()
+        self._turnstile = threading.Lock()
         self._stopping = False
         self._has_greeted = False
         self._tidy_at = self._quiet_until = monotonic()
@@ -107,8 +111,43 @@ class Engine:
                 self._wake.set()
         return future
 
+    @contextmanager
+    def between_rounds(self, incoming: int = 0) -> Iterator[None]:
+        """Keeps the engine's thread out. Raises `Busy` if there is no room for `incoming` more bytes."""
+        # Whoever waits holds the turnstile, so that turns alternate.
+        with self._turnstile:
+            self._working.acquire()
+        try:
+            if incoming and (lack := STOPPING if self._stopping else self.refusal or self._lack(incoming)):
+                if not self._stopping:
+                    self._refuse(lack, incoming)
+                raise Busy(lack)
+            yield
+        finally:
+            self._working.release()
+
+    def admit(self, intakes: Sequence[Intake], books: Books, rider: Rider | None = None) -> list[Receipt]:
+        """In a round or `between_rounds`, for what there is room for."""
+        self.store.clock = self.clock.now()
+        return self._admission.admit(intakes, self.store.clock, books, rider)
+
+    def note_admitted(self, books: Books) -> None:
+        self.room.measure()
+        books.report_losses(self.notices)
+        if not self._has_greeted and books["spans.waiting"]:
+            self._greet()
+
+    def is_behind(self) -> bool:
+        """Whether traces have been due for a while and are not placed yet."""
+        due = self._placer.next_due()
+        return due is not None and due < self.clock.now() - _BEHIND_SECONDS
+
     def step(self) -> bool:
         """One round of work. Says whether more is ready."""
+        with self.between_rounds():
+            return self._round()
+
+    def _round(self) -> bool:
         requests = self._next_requests()
         try:
             if requests:
@@ -134,14 +173,17 @@ class Engine:
         while self.step():
             pass
 
-    def place_everything(self) -> None:
+    def place_everything(self, wait_until: Callable[[Callable[[], bool]], None]) -> None:
         """After `stop_intake`: ends every wait, no faster than delivery makes room."""
+
+        def has_room() -> bool:
+            self.room.measure()
+            return self.room.allows_placing
+
+        wait_until(has_room)
         for _ in self._placer.place_all():
             self.dispatcher.wake()
-            self.room.measure()
-            while not self.room.allows_placing:
-                self.dispatcher.drain(_TICK_SECONDS)
-                self.room.measure()
+            wait_until(has_room)
 
     def stop(self) -> None:
         """Gives delivery a bounded time, and leaves the rest on disk."""
@@ -186,14 +228,10 @@ class Engine:
         if not taken:
             return
         books = Books()
-        self.store.clock = self.clock.now()
-        receipts = self._admission.admit([intake for intake, _ in taken], self.store.clock, books)
+        receipts = self.admit([intake for intake, _ in taken], books)
         for (_, future), receipt in zip(taken, receipts, strict=True):
             future.set_result(receipt)
-        self.room.measure()
-        books.report_losses(self.notices)
-        if not self._has_greeted and books["spans.waiting"]:
-            self._greet()
+        self.note_admitted(books)
 
     def _lack(self, incoming: int) -> str | None:
         """Closed traces are forgotten before any request is refused."""

@@ -10,12 +10,14 @@ from collector.network import Address, address
 from otel_bridge.configuration import (
     at_least,
     count,
+    duration,
     existing_file,
     one_of,
     path,
     read_token,
     setting,
     size,
+    switch,
     token,
 )
 from otel_bridge.errors import SettingError
@@ -45,6 +47,16 @@ class DataSettings:
 class StoreSettings:
     max_disk: int = setting("2GiB", at_least("1MiB", size), "the most that the backlog takes on disk")
     max_trace_spans: int = setting(200_000, count, "the most spans of one trace that may wait")
+
+
+@dataclass(frozen=True)
+class DrainSettings:
+    give_up_after: float = setting("1m", duration, "how long a drain goes on trying while nothing is taken")
+
+
+@dataclass(frozen=True)
+class ExitSettings(DrainSettings):
+    drain_on_exit: bool = setting(False, switch, "when told to stop, first place and deliver everything")
 
 
 @dataclass(frozen=True)

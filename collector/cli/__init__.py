@@ -5,7 +5,7 @@ import sqlite3
 import sys
 from collections.abc import Sequence
 
-from collector.cli import collect, convert, doctor, import_, serve, show
+from collector.cli import collect, convert, doctor, drain, import_, serve, show
 from collector.cli.flags import parse
 from collector.cli.logs import start_logging
 from collector.settings import LogSettings
@@ -14,6 +14,7 @@ from otel_bridge.notices import printable
 
 COMMANDS = {
     "collect": collect,
+    "drain": drain,
     "serve": serve,
     "convert": convert,
     "import": import_,

@@ -7,8 +7,11 @@ from aiohttp import web
 
 from collector.cli.flags import Given
 from collector.cli.signals import stop_event, wait_for
+from collector.draining import drain
 from collector.engine import Engine, Options
+from collector.kafka.leftovers import settle_leftovers, warn_of_leftovers
 from collector.kafka.settings import KafkaSettings
+from collector.kafka.source import KafkaSource
 from collector.local.server import LocalServer
 from collector.local.settings import ServerSettings
 from collector.monitoring import Monitor
@@ -16,7 +19,7 @@ from collector.network import Address, WebServer
 from collector.otlp.gate import Gate
 from collector.otlp.grpc_receiver import GrpcReceiver
 from collector.otlp.http_receiver import HttpReceiver, tls_context
-from collector.settings import DataSettings, ReceiverSettings, StoreSettings
+from collector.settings import DataSettings, ExitSettings, ReceiverSettings, StoreSettings
 from collector.tuning import tune_process
 from otel_bridge.delivery.protocol import Backend
 from otel_bridge.notices import logger
@@ -29,6 +32,7 @@ SETTINGS = (
     KafkaSettings,
     DataSettings,
     StoreSettings,
+    ExitSettings,
     WaitSettings,
     GraphSettings,
     ServerSettings,
@@ -38,6 +42,7 @@ SETTINGS = (
 def run(given: Given) -> int:
     options = Options(*map(given.settings, Options.__annotations__.values()))
     receiving, directory = given.settings(ReceiverSettings), given.settings(DataSettings).directory
+    leaving, kafka = given.settings(ExitSettings), given.settings(KafkaSettings)
     tune_process()
     stop, status = stop_event(), _Status()
     with ExitStack() as running:
@@ -53,14 +58,27 @@ def run(given: Given) -> int:
             status.lines.append(f"graphs are at {server.url}")
         engine = Engine(directory, options, backend)
         running.callback(engine.stop)
+        source = KafkaSource(engine, kafka, receiving.max_request) if kafka.kafka else None
         engine.start()
-        _listen(engine, receiving, running, status)
+        monitor = _listen(engine, receiving, running, status)
+        if source:
+            source.start()
+            running.callback(source.stop)
+            monitor.registry.register(source)
+            status.lines.append(f"reading Kafka at {kafka.kafka} in the group {kafka.kafka_group}")
+        else:
+            warn_of_leftovers(engine)
         for line in (*status.lines, f"state is in {directory}", "ready"):
             logger.info("%s", line)
         wait_for(stop)
         logger.info("stopping")
+        if source:
+            source.stop(leave=leaving.drain_on_exit)
         # Before the receivers close, so that no wait runs out while senders cannot reach us.
         engine.stop_intake()
+        if leaving.drain_on_exit:
+            settle_leftovers(engine, kafka, leaving.give_up_after)
+            drain(engine, leaving.give_up_after)
     return 0
 
 
@@ -80,7 +98,7 @@ class _Status:
         return self.addresses | (self.monitor.describe_collector() if self.monitor else {})
 
 
-def _listen(engine: Engine, settings: ReceiverSettings, running: ExitStack, status: _Status) -> None:
+def _listen(engine: Engine, settings: ReceiverSettings, running: ExitStack, status: _Status) -> Monitor:
     gate, tls = Gate(engine, settings), tls_context(settings)
     monitor = status.monitor = Monitor(engine, gate)
     if settings.admin:
@@ -103,3 +121,4 @@ def _listen(engine: Engine, settings: ReceiverSettings, running: ExitStack, stat
         for at in (settings.grpc, settings.http):
             if at and not at.is_loopback:
                 logger.warning("anyone who can reach %s can send: set receiver-token or tls-client-ca", at)
+    return monitor

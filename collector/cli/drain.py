@@ -1,0 +1,33 @@
+import signal
+
+from collector.cli.flags import Given
+from collector.draining import drain
+from collector.engine import Engine, Options
+from collector.settings import DataSettings, DrainSettings, StoreSettings
+from collector.tuning import tune_process
+from otel_bridge.delivery.protocol import Backend
+from otel_bridge.errors import BridgeError, SettingError
+from otel_bridge.settings import DeliverySettings, GraphSettings
+
+SUMMARY = "Place and deliver all that a stopped collector left in its data directory."
+SETTINGS = (DeliverySettings, DataSettings, DrainSettings, StoreSettings, GraphSettings)
+
+
+def run(given: Given) -> int:
+    options = Options(*map(given.settings, Options.__annotations__.values()))
+    directory, patience = given.settings(DataSettings).directory, given.settings(DrainSettings).give_up_after
+    # A drain cannot be taken back, so it never guesses where the records go.
+    if not options.delivery.endpoint:
+        raise SettingError("drain needs --endpoint")
+    # A wrong path, or a volume that is not mounted, must not pass for an empty backlog.
+    if not (directory / "collector.db").is_file():
+        raise BridgeError(f"{directory} is not a collector's data directory: it has no collector.db")
+    tune_process()
+    # A container's first process gets no signal that it has no handler for.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    engine = Engine(directory, options, Backend(options.delivery))
+    try:
+        drain(engine, patience)
+    finally:
+        engine.stop()
+    return 0
