@@ -43,3 +43,5 @@ lint: .venv/installed
 	touch $@
 
 include tools/interop.mk
+include tools/cluster.mk
+include tools/kafka.mk

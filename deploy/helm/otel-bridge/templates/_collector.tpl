@@ -1,0 +1,92 @@
+{{/* The settings file. A drain reads it too, so that it redacts and filters as the replica did. */}}
+{{- define "otel-bridge.settings" -}}
+{{- if .Values.settings.drain_on_exit }}
+{{- fail "settings.drain_on_exit would split traces at every restart; the chart drains removed replicas by itself" }}
+{{- end }}
+{{- $own := dict "endpoint" (required "set endpoint to the backend's base URL" .Values.endpoint) }}
+{{- /* The volume's root belongs to root, so only a directory inside it can be made private. */}}
+{{- $_ := set $own "data_dir" "/var/lib/otel-bridge/data" }}
+{{- $_ = set $own "max_disk" .Values.volume.maxDisk }}
+{{- if .Values.secrets.apiKey }}
+{{- $_ = set $own "api_key_file" "/etc/api-key/api-key" }}
+{{- end }}
+{{- if eq .Values.mode "kafka" }}
+{{- $_ = set $own "kafka" (join "," .Values.kafka.brokers | required "set kafka.brokers") }}
+{{- $_ = set $own "kafka_group" .Values.kafka.group }}
+{{- $_ = set $own "kafka_spans_topic" .Values.kafka.spansTopic }}
+{{- $_ = set $own "kafka_logs_topic" .Values.kafka.logsTopic }}
+{{- end }}
+{{- range $key, $value := .Values.settings }}
+{{- if or (hasKey $own $key) (has $key (list "grpc" "http" "admin" "kafka_instance" "kafka_options")) }}
+{{- fail (printf "the chart sets %s: take it out of settings" $key) }}
+{{- end }}
+{{- if kindIs "map" $value }}
+{{- fail (printf "settings.%s must be text, a number, a switch or a list" $key) }}
+{{- end }}
+{{- end }}
+{{- range $key, $value := mergeOverwrite (dict "log_format" "json") .Values.settings $own }}
+{{ $key }} = {{ toJson $value }}
+{{- end }}
+{{- end }}
+
+{{/* A TOML array. Kubernetes fills in $(NAME), and literal strings leave a password's characters alone. */}}
+{{- define "otel-bridge.kafkaOptions" -}}
+{{- $kafka := .Values.kafka }}
+{{- $options := list }}
+{{- if $kafka.sasl.secret }}
+{{- $options = list
+  (printf "security.protocol=%s" (ternary "SASL_SSL" "SASL_PLAINTEXT" $kafka.tls.enabled))
+  (printf "sasl.mechanism=%s" $kafka.sasl.mechanism)
+  "sasl.username=$(KAFKA_USERNAME)"
+  "sasl.password=$(KAFKA_PASSWORD)" }}
+{{- else if $kafka.tls.enabled }}
+{{- $options = list "security.protocol=SSL" }}
+{{- end }}
+{{- if include "otel-bridge.kafkaCaSecret" . }}
+{{- $options = append $options "ssl.ca.location=/etc/kafka-ca/ca.crt" }}
+{{- end }}
+{{- range $key, $value := $kafka.options }}
+{{- $options = append $options (printf "%s=%s" $key (ternary $value (toJson $value) (kindIs "string" $value))) }}
+{{- end }}
+{{- if $options }}['''{{ join "''', '''" $options }}''']{{ end }}
+{{- end }}
+
+{{/* A drain job needs Kafka too, to learn whether the replica's last commit took effect. */}}
+{{- define "otel-bridge.variables" -}}
+{{- include "otel-bridge.linkVariables" . }}
+{{- if eq .Values.mode "kafka" }}
+{{- with include "otel-bridge.kafkaOptions" . }}
+- name: OTEL_BRIDGE_KAFKA_OPTIONS
+  value: {{ quote . }}
+{{- end }}
+{{- end }}
+{{ include "otel-bridge.items" .Values.extraEnv }}
+{{- end }}
+
+{{/* What the containers of a replica and of a drain job have in common. */}}
+{{- define "otel-bridge.container" -}}
+image: {{ printf "%s:%s" .Values.image.repository (default .Chart.AppVersion .Values.image.tag) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+resources: {{- toYaml .Values.resources | nindent 2 }}
+{{ include "otel-bridge.containerSecurity" . }}
+volumeMounts:
+  - {name: data, mountPath: /var/lib/otel-bridge}
+  - {name: settings, mountPath: /etc/otel-bridge, readOnly: true}
+  {{- if .Values.secrets.apiKey }}
+  - {name: api-key, mountPath: /etc/api-key, readOnly: true}
+  {{- end }}
+  {{- include "otel-bridge.kafkaCaMount" . | nindent 2 }}
+  {{- include "otel-bridge.items" .Values.extraVolumeMounts | nindent 2 }}
+{{- end }}
+
+{{- define "otel-bridge.volumes" -}}
+- name: settings
+  configMap: {name: {{ include "otel-bridge.name" . }}}
+{{- with .Values.secrets.apiKey }}
+- name: api-key
+  secret: {secretName: {{ quote . }}, items: [{key: api-key, path: api-key}], defaultMode: 0440}
+{{- end }}
+{{ include "otel-bridge.kafkaCaVolume" . }}
+{{ include "otel-bridge.items" .Values.extraVolumes }}
+{{- end }}

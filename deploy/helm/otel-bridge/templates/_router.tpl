@@ -1,0 +1,141 @@
+{{/* The configuration of the stock Collectors. */}}
+{{- define "otel-bridge.routerConfig" -}}
+{{- $common := include "otel-bridge.routerCommon" . | fromYaml }}
+{{- $ofMode := include (printf "otel-bridge.routerFor.%s" .Values.mode) . | fromYaml }}
+{{- mergeOverwrite $common $ofMode .Values.router.config | toYaml }}
+{{- end }}
+
+{{- define "otel-bridge.routerCommon" -}}
+receivers:
+  otlp:
+    protocols:
+      grpc:
+        endpoint: ":4317"
+        # Half of what a replica takes, which leaves room for batching.
+        max_recv_msg_size_mib: 32
+        # Senders reconnect now and then, so a new router gets its share of them.
+        keepalive:
+          server_parameters: {max_connection_age: 1m, max_connection_age_grace: 1m}
+      http:
+        endpoint: ":4318"
+        max_request_body_size: {{ mul 32 1048576 }}
+processors:
+  memory_limiter:
+    check_interval: 250ms
+    limit_mib: {{ int .Values.router.memoryMiB }}
+extensions:
+  health_check:
+    endpoint: ":13133"
+service:
+  extensions: [health_check]
+  telemetry:
+    metrics:
+      readers:
+        - pull: {exporter: {prometheus: {host: 0.0.0.0, port: 8888}}}
+{{- end }}
+
+{{- define "otel-bridge.routerFor.routing" -}}
+processors:
+  # `routing_key: traceID` hashes a span's trace id as 16 bytes but a log record's as hex text, which
+  # parts them. So log records go by service.name, set to those bytes: otel-bridge reads no log
+  # record's resource. Decoding a URL is the only way that OTTL has from hex to bytes.
+  transform/log_key:
+    error_mode: propagate
+    log_statements:
+      - set(log.cache["url"], log.trace_id.string)
+      - replace_pattern(log.cache["url"], "(..)", "%$$1")
+      - set(log.attributes["otel_bridge.route"], URL(Concat(["/#", log.cache["url"]], ""))["url.fragment"])
+  groupbyattrs/log_key:
+    keys: [otel_bridge.route]
+  transform/log_service:
+    error_mode: propagate
+    log_statements:
+      - set(resource.attributes["service.name"], resource.attributes["otel_bridge.route"])
+      - keep_keys(resource.attributes, ["service.name"])
+exporters:
+  load_balancing/spans:
+    routing_key: traceID
+    {{- include "otel-bridge.balancer" . | nindent 4 }}
+  load_balancing/logs:
+    routing_key: service
+    {{- include "otel-bridge.balancer" . | nindent 4 }}
+service:
+  pipelines:
+    traces:
+      receivers: [otlp]
+      processors: [memory_limiter]
+      exporters: [load_balancing/spans]
+    logs:
+      receivers: [otlp]
+      processors: [memory_limiter, transform/log_key, groupbyattrs/log_key, transform/log_service]
+      exporters: [load_balancing/logs]
+{{- end }}
+
+{{- define "otel-bridge.balancer" -}}
+# The ring is a hash of these names. A resolver that watches pods would change it at each restart.
+resolver:
+  static:
+    hostnames:
+      {{- range until (int .Values.replicas) }}
+      - {{ include "otel-bridge.name" $ }}-{{ . }}.{{ $.Release.Namespace }}.svc:4317
+      {{- end }}
+# This outer queue would acknowledge a request, and then drop it if a replica's queue is full.
+sending_queue: {enabled: false}
+protocol:
+  otlp:
+    tls: {insecure: true}
+    compression: none
+    timeout: 30s
+    {{- if .Values.secrets.receiverToken }}
+    headers: {authorization: "Bearer ${env:OTEL_BRIDGE_RECEIVER_TOKEN}"}
+    {{- end }}
+    retry_on_failure: {initial_interval: 250ms, max_interval: 2s, max_elapsed_time: 0s}
+    # One for each replica, so that one that is away holds up no other.
+    sending_queue:
+      sizer: bytes
+      queue_size: {{ mul .Values.router.queueMiB 1048576 }}
+      num_consumers: 4
+      wait_for_result: {{ .Values.router.waitForReplicas }}
+      # Each request is a commit, and dividing among replicas makes them small.
+      batch: {sizer: bytes, min_size: 262144, flush_timeout: 200ms}
+{{- end }}
+
+{{- define "otel-bridge.routerFor.kafka" -}}
+{{- $kafka := .Values.kafka -}}
+exporters:
+  kafka:
+    brokers: {{ toJson $kafka.brokers }}
+    traces: {topic: {{ quote $kafka.spansTopic }}, encoding: otlp_proto}
+    logs: {topic: {{ quote $kafka.logsTopic }}, encoding: otlp_proto}
+    partition_traces_by_id: true
+    partition_logs_by_trace_id: true
+    record_partitioner:
+      sticky_key: {hasher: sarama_compat}
+    producer:
+      required_acks: -1
+      compression: lz4
+      max_message_bytes: {{ int $kafka.maxMessageBytes }}
+      # A topic made by accident has the broker's default number of partitions.
+      allow_auto_topic_creation: false
+    # With no queue, a sender gets OK only once Kafka has the request.
+    sending_queue: {enabled: false}
+    retry_on_failure: {initial_interval: 250ms, max_interval: 2s, max_elapsed_time: 30s}
+    {{- if $kafka.tls.enabled }}
+    tls:
+      insecure: false
+      {{- if $kafka.tls.caSecret }}
+      ca_file: /etc/kafka-ca/ca.crt
+      {{- end }}
+    {{- end }}
+    {{- if $kafka.sasl.secret }}
+    auth:
+      sasl:
+        mechanism: {{ $kafka.sasl.mechanism }}
+        username: ${env:KAFKA_USERNAME}
+        password: ${env:KAFKA_PASSWORD}
+    {{- end }}
+service:
+  pipelines:
+    traces: {receivers: [otlp], processors: [memory_limiter], exporters: [kafka]}
+    logs: {receivers: [otlp], processors: [memory_limiter], exporters: [kafka]}
+{{- end }}

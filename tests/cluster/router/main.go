@@ -1,0 +1,60 @@
+// An OpenTelemetry Collector with only the stock components that the chart configures.
+package main
+
+import (
+	"errors"
+	"log"
+
+	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/kafkaexporter"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/loadbalancingexporter"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/extension/healthcheckextension"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/groupbyattrsprocessor"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/transformprocessor"
+	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/confmap"
+	"go.opentelemetry.io/collector/confmap/provider/envprovider"
+	"go.opentelemetry.io/collector/confmap/provider/fileprovider"
+	"go.opentelemetry.io/collector/exporter/otlpexporter"
+	"go.opentelemetry.io/collector/otelcol"
+	"go.opentelemetry.io/collector/processor/memorylimiterprocessor"
+	"go.opentelemetry.io/collector/receiver/otlpreceiver"
+	"go.opentelemetry.io/collector/service/telemetry/otelconftelemetry"
+)
+
+func factories() (otelcol.Factories, error) {
+	receivers, receiversErr := otelcol.MakeFactoryMap(otlpreceiver.NewFactory())
+	processors, processorsErr := otelcol.MakeFactoryMap(
+		groupbyattrsprocessor.NewFactory(),
+		transformprocessor.NewFactory(),
+		memorylimiterprocessor.NewFactory(),
+	)
+	exporters, exportersErr := otelcol.MakeFactoryMap(
+		kafkaexporter.NewFactory(),
+		loadbalancingexporter.NewFactory(),
+		otlpexporter.NewFactory(),
+	)
+	extensions, extensionsErr := otelcol.MakeFactoryMap(
+		healthcheckextension.NewFactory(),
+	)
+	return otelcol.Factories{
+		Receivers:  receivers,
+		Processors: processors,
+		Exporters:  exporters,
+		Extensions: extensions,
+		Telemetry:  otelconftelemetry.NewFactory(),
+	}, errors.Join(receiversErr, processorsErr, exportersErr, extensionsErr)
+}
+
+func main() {
+	settings := otelcol.CollectorSettings{
+		BuildInfo: component.BuildInfo{Command: "otelcol", Description: "Collector for tests", Version: "0.164.0"},
+		Factories: factories,
+	}
+	settings.ConfigProviderSettings.ResolverSettings = confmap.ResolverSettings{
+		ProviderFactories: []confmap.ProviderFactory{envprovider.NewFactory(), fileprovider.NewFactory()},
+		DefaultScheme:     "env",
+	}
+	if err := otelcol.NewCommand(settings).Execute(); err != nil {
+		log.Fatal(err)
+	}
+}
