@@ -2,7 +2,7 @@ PYTHON ?= python3
 FUZZ_SECONDS ?= 180
 BIN := .venv/bin
 
-.PHONY: run test test-install test-browser fault-run fault-run-short fuzz lint
+.PHONY: run test benchmark test-install test-browser fault-run fault-run-short fuzz lint
 
 run: .venv/installed
 	$(BIN)/otel-bridge collect $(ARGS)
@@ -45,3 +45,7 @@ lint: .venv/installed
 include tools/interop.mk
 include tools/cluster.mk
 include tools/kafka.mk
+
+benchmark: .venv/installed .tools/otelcol
+	$(BIN)/pip install --quiet --editable '.[benchmark]'
+	$(BIN)/python -m benchmarks $(ARGS)

@@ -25,6 +25,8 @@ class Cost(NamedTuple):
     cpu_us_per_span: float
     peak_mb: float
     requests_per_second: float
+    # 0 for a collector that does not say.
+    requests_per_commit: float
 
 
 def ours(directory: Path, sink_url: str, wait: str) -> Program:
@@ -64,7 +66,9 @@ def measure(
         before = _cpu_seconds(program)
         rate = _send(program, requests, senders)
         sink.wait_for(spans)
-        return Cost((_cpu_seconds(program) - before) / spans * 1e6, _peak_mb(program), rate)
+        spent = _cpu_seconds(program) - before
+        shared = len(requests) / program.metrics()["intake_commits_total"] if start is ours else 0
+        return Cost(spent / spans * 1e6, _peak_mb(program), rate, shared)
 
 
 def peak_while_waiting(start: Start, requests: Sequence[bytes]) -> float:

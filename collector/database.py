@@ -12,7 +12,7 @@ from otel_bridge.errors import BridgeError
 
 _PAGE_BYTES = 16384
 # The write-ahead log is folded into the file when it has this much.
-LOG_BYTES = 8 << 20
+LOG_BYTES = 32 << 20
 _GIVE_BACK_BYTES = 64 << 20
 
 

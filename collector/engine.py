@@ -100,8 +100,10 @@ class Engine:
     def submit(self, intake: Intake) -> Future[Receipt]:
         """The future ends once the request is on disk, or with `Busy` or `TooLarge`."""
         future: Future[Receipt] = Future()
-        if stored_size(intake) > (limit := self.room.largest_commit):
-            future.set_exception(TooLarge(f"the request takes more than 1/16 of max-disk, {limit:,} bytes"))
+        if stored_size(intake) > (limit := self.room.largest_request):
+            future.set_exception(
+                TooLarge(f"the request takes more than {limit:,} bytes, the most that max-disk allows")
+            )
             return future
         with self._submitting:
             if self._stopping or self.refusal:
@@ -209,7 +211,7 @@ class Engine:
         size = 0
         while self._requests:
             size += stored_size(self._requests[0][0])
-            if size > self.room.largest_commit:
+            if requests and size > self.room.largest_commit:
                 break
             requests.append(self._requests.popleft())
         return requests
@@ -293,8 +295,10 @@ class Engine:
         self.clock.pause()
 
     def _resume_waits(self) -> None:
-        has_waits = self._placer.next_due() is not None
-        self.clock.pause(_GRACE * self._options.waits.settle if has_waits else 0)
+        # Only a store that was never used has no senders that may be backing off.
+        books = self.store.books
+        was_used = books["spans.received"] or books["logs.received"]
+        self.clock.pause(_GRACE * self._options.waits.settle if was_used else 0)
 
     def _greet(self) -> None:
         self._has_greeted = True

@@ -21,6 +21,7 @@ _COUNTERS = {
     "records.queued": "Records put in the outbox",
     "records.delivered": "Records that the backend accepted",
     "records.rejected": "Records that the backend rejected",
+    "intake.commits": "Commits that took requests in",
     "graphs.closed": "Graphs whose trace-close is built or queued",
     "graphs.retries": "Attempts above 0",
     "graphs.missing_spans": "Parents that never arrived",

@@ -153,7 +153,7 @@ def test_one_endless_trace_stays_within_max_disk(bench, backend):
 def test_a_request_that_could_overrun_max_disk_is_refused_for_good(bench):
     collector = bench(max_disk=BOUND)
     with pytest.raises(TooLarge, match="max-disk"):
-        collector.offer(span(1, attributes={"text": "x" * (BOUND // 16)}))
+        collector.offer(span(1, attributes={"text": "x" * BOUND}))
     assert collector.offer(span(1)).rejected == 0
 
 

@@ -75,6 +75,7 @@ class Admission:
                 "REPLACE INTO traces VALUES (?, ?, ?, ?, ?, NULL, ?, ?, ?)",
                 [self._values(trace_id, row, now) for trace_id, row in rows.items()],
             )
+            books["intake.commits"] += 1
             books["bytes.ledger"] += TRACE_ROW_BYTES * len(rows.keys() - known.keys())
             if rider:
                 rider(connection)

@@ -13,6 +13,7 @@ from otel_bridge.assembly.parcels import Closing, Parcel
 from otel_bridge.books import Books
 from otel_bridge.delivery.outbox import Label, Rejected, book_answered, book_queued, trace_close
 
+_LONG_RECORD_BYTES = 1000
 _SELECT_ANSWERED = """SELECT id, graph_id, counts_loss, closing_lost, closing_truncated, length(body)
                       FROM outbox WHERE id IN (*)"""
 _BECOME_CLOSE = """UPDATE outbox SET records = 1, size = ?, body = ?, counts_loss = 0, closing_lost = NULL,
@@ -27,7 +28,7 @@ class StoredOutbox:
         self._rejected_file = rejected_file
 
     def add(self, connection: sqlite3.Connection, parcels: list[Parcel], books: Books) -> None:
-        now, compress = time.time(), lz4.block.compress
+        now, is_backed_up = time.time(), self._store.books["bytes.outbox"] > self._store.max_disk // 32
         rows = [
             (
                 parcel.graph_id,
@@ -37,7 +38,7 @@ class StoredOutbox:
                 parcel.counts_loss,
                 parcel.closing and parcel.closing.lost,
                 parcel.closing and parcel.closing.truncated,
-                compress(parcel.body),
+                _packed(parcel, is_backed_up),
             )
             for parcel in parcels
         ]
@@ -82,6 +83,13 @@ class StoredOutbox:
         with self._store.locked() as connection:
             row = connection.execute("SELECT queued_at FROM outbox ORDER BY id LIMIT 1").fetchone()
         return None if row is None else float(row[0])
+
+
+def _packed(parcel: Parcel, is_backed_up: bool) -> bytes:
+    # Long records are mostly prose, which costs more to compress than to write, until room matters.
+    is_worth_it = is_backed_up or len(parcel.body) < _LONG_RECORD_BYTES * parcel.count
+    packed: bytes = lz4.block.compress(parcel.body, "fast", acceleration=2 if is_worth_it else 1 << 16)
+    return packed
 
 
 def _take_rejections(connection: sqlite3.Connection, graph_ids: list[str]) -> dict[str, int]:

@@ -11,6 +11,7 @@ _REFUSE_FROM, _RESUME_BELOW, _PLACE_BELOW, _LEDGER = 0.72, 0.62, 0.78, 0.25
 # Deleting delivered records needs a little free disk too.
 _DISK_RESERVE = 32 << 20
 _SPARE_PAGES_BYTES = 64 << 20
+_ORDINARY_REQUEST_BYTES = 8 << 20
 
 AT_BOUND = "the backlog has reached max-disk"
 DISK_FULL = "the disk is full"
@@ -28,6 +29,8 @@ class Room:
         self._bound = store.max_disk
         # A commit is on disk twice for a while: in the write-ahead log, and in the file.
         self.largest_commit = store.max_disk // 16
+        # However small the bound, an ordinary request is asked to wait rather than refused for good.
+        self.largest_request = max(self.largest_commit, _ORDINARY_REQUEST_BYTES)
         self.used = 0
         self._reserve = min(_DISK_RESERVE, store.max_disk // 8)
         self._free = 0
@@ -70,7 +73,8 @@ class Room:
     def give_back(self) -> None:
         with self._store.locked():
             is_short = self._free < 2 * self.largest_commit
-            keep = 0 if is_short else min(_SPARE_PAGES_BYTES, self._bound // 16)
+            # Shrinking rewrites the backlog that is left, so it waits until that is small.
+            keep = 0 if is_short else max(min(_SPARE_PAGES_BYTES, self._bound // 16), 4 * self.backlog_bytes)
             self._store.database.give_space_back(keep)
 
     @property

@@ -6,6 +6,7 @@ import re
 import ssl
 import threading
 import time
+from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from otel_bridge.records.kinds import FORMAT_VERSION
 from otel_bridge.settings import DEFAULT_ENDPOINT, DeliverySettings
 
 SENDER_THREAD = "otel-bridge-sender"
+_PIECE_BYTES = 120 << 10
 _MAX_REPLY_BYTES = 16 << 20
 _MAX_RETRY_AFTER_SECONDS = 600.0
 _HINTS = {
@@ -130,8 +132,7 @@ class Backend:
 
     def post(self, lines: bytes, count: int) -> list[Rejection]:
         """Sends `count` records, given one a line. Returns those that the server rejected."""
-        body = b"".join((b"[", memoryview(lines.replace(b"\n", b","))[:-1], b"]"))
-        reply = self._request("POST", self._records_url, body)
+        reply = self._request("POST", self._records_url, lines)
         if not 200 <= reply.status < 300:
             raise self._failure(reply)
         self._accepts_our_version = True
@@ -161,10 +162,14 @@ class Backend:
         file = self._settings.api_key_file
         return self._settings.api_key or (read_token(file) if file else "")
 
-    def _request(self, method: str, url: httpx.URL, body: bytes | None) -> Reply:
-        headers = {} if body is None else {"content-type": "application/json"}
-        if body is not None and self._settings.compression == "gzip":
-            body, headers["content-encoding"] = igzip.compress(body, 1), "gzip"
+    def _request(self, method: str, url: httpx.URL, lines: bytes | None) -> Reply:
+        headers, body = {}, None
+        if lines is not None:
+            body, size = _as_array(lines), max(len(lines) + 1, 2)
+            if self._settings.compression == "gzip":
+                packed = igzip.compress(b"".join(body), 1)
+                body, size, headers["content-encoding"] = iter([packed]), len(packed), "gzip"
+            headers |= {"content-type": "application/json", "content-length": str(size)}
         try:
             key = self._key = self._current_key()
             if key:
@@ -220,6 +225,14 @@ def _secrets_of(settings: DeliverySettings) -> set[str]:
             basic = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
             secrets |= {url.password or url.username, basic}
     return secrets
+
+
+def _as_array(lines: bytes) -> Iterator[bytes]:
+    """In pieces: httpx copies a whole body several times, and keeps it until the next garbage collection."""
+    end = max(len(lines) - 1, 0)
+    for start in range(0, end + 1, _PIECE_BYTES):
+        piece = lines[start : min(start + _PIECE_BYTES, end)].replace(b"\n", b",")
+        yield (b"" if start else b"[") + piece + (b"]" if start + _PIECE_BYTES > end else b"")
 
 
 def retry_after_seconds(header: str, now: float) -> float:

@@ -24,12 +24,13 @@ class Host:
                 raise TypeError(f"unexpected keyword argument {name!r}")
             if name in fields and value is not None:
                 configuration.parse_field(fields[name], value, name)
-        self.pipelines: dict[int, Pipeline] = {}
+        self._pipelines: dict[int, Pipeline] = {}
+        self.latest: Pipeline | None = None
         self._options: Options | None = None
         try:
             config = configuration.read_config(arguments.get("config"))
             self._options = Options(*(configuration.load(group, arguments, config) for group in _GROUPS))
-            self.pipelines[os.getpid()] = Pipeline(self._options)
+            self.latest = self._pipelines[os.getpid()] = Pipeline(self._options)
         except SettingError as error:
             self._options = None
             logger.error("otel-bridge will send nothing: %s", error)
@@ -43,9 +44,10 @@ class Host:
         The parent's pipeline stays behind untouched: its locks may be held, and its spans are
         the parent's to send.
         """
-        return self.pipelines.get(os.getpid()) or self._start_in_child()
+        return self._pipelines.get(os.getpid()) or self._start_in_child()
 
     def _start_in_child(self) -> Pipeline | None:
+        self.latest = None
         if self._options is None:
             return None
         try:
@@ -54,7 +56,7 @@ class Host:
             self._options = None
             logger.error("otel-bridge will send nothing from this process: %s", error)
             return None
-        pipeline = self.pipelines.setdefault(os.getpid(), started)
+        pipeline = self.latest = self._pipelines.setdefault(os.getpid(), started)
         if pipeline is not started:
             started.shut_down(0)
         if util := sys.modules.get("multiprocessing.util"):

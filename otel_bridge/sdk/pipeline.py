@@ -38,10 +38,9 @@ class Options(NamedTuple):
 
 
 class Pipeline:
-    """The app's threads touch only `started` and the two queues, which need no lock."""
+    """The app's threads touch only `started` and the other queues, which need no lock."""
 
     def __init__(self, options: Options, clock: Callable[[], float] = time.monotonic) -> None:
-        self.started: dict[int, tuple[ReadableSpan, float]] = {}
         self.clock = clock
         self._ended: deque[ReadableSpan] = deque()
         self._emitted: deque[Any] = deque()
@@ -49,6 +48,8 @@ class Pipeline:
         self._spilled: deque[int] = deque()
         self._spilled_logs = 0
         self._max_queued = max(_WAKE_AT_LENGTH, options.process.max_memory // _BYTES_PER_HANDED_OVER)
+        self.started: deque[tuple[ReadableSpan, float]] = deque(maxlen=self._max_queued)
+        self._unannounced: list[tuple[ReadableSpan, float]] = []
         self._options = options
         self._notices = Notices()
         self._reader = Reader()
@@ -172,21 +173,21 @@ class Pipeline:
     def _take_handed_over(self, now: float, deadline: float) -> None:
         # In this order, a span that ends meanwhile is seen twice rather than not at all, and
         # the log records of every span that is taken are taken too.
-        started = self.started.copy()
+        started = self._unannounced + _drained(self.started)
+        running = [
+            entry for entry in started if not entry[0].end_time and entry[0].context.trace_flags.sampled
+        ]
         ended = _drained(self._ended)
         self._take_logs()
         for trace_id in _drained(self._spilled):
             self._traces.refuse(f"{trace_id:032x}", self.clock())
-        long_running = [
-            key for key, (_, since) in started.items() if now - since >= self._options.process.open_after
-        ]
-        sampled = [span for key in long_running if (span := started[key][0]).context.trace_flags.sampled]
-        announced = self._read(sampled, RUNNING)
-        for key in long_running:
-            self.started.pop(key, None)
-            del started[key]
-        running = {f"{span_id:016x}" for span_id in started} if ended else set()
-        self._take_spans(self._read(ended, ENDED) + announced, deadline, running)
+        latest_start = now - self._options.process.open_after
+        self._unannounced = [(span, since) for span, since in running if since > latest_start]
+        announced = self._read([span for span, since in running if since <= latest_start], RUNNING)
+        expected = (
+            {span.context.span_id.to_bytes(8).hex() for span, _ in started} if ended or announced else set()
+        )
+        self._take_spans(self._read(ended, ENDED) + announced, deadline, expected)
 
     def _read(self, sources: Iterable[ReadableSpan], state: int) -> list[Span]:
         spans, books = [], self._traces.books

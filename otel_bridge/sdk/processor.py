@@ -1,4 +1,3 @@
-from os import getpid
 from typing import Any
 
 from opentelemetry.context import Context
@@ -18,20 +17,18 @@ class ExecutionGraphProcessor(SpanProcessor):
 
     def __init__(self, endpoint: str | None = None, api_key: str | None = None, **settings: Any) -> None:
         self._host = Host({"endpoint": endpoint, "api_key": api_key or None, **settings})
-        # The hooks run on the app's thread, so they look their pipeline up without a call.
-        self._pipeline_of = self._host.pipelines.get
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        pipeline = self._pipeline_of(getpid()) or self._host.pipeline()
+        # Asking for the process id would cost more than the rest. After a fork made from C, spans
+        # that start before the first one ends are therefore sent only when they end.
+        pipeline = self._host.latest
         if pipeline and (pipeline.is_ticking or pipeline.start_ticking()):
-            pipeline.started[span.context.span_id] = span, pipeline.clock()
+            pipeline.started.append((span, pipeline.clock()))
 
     def on_end(self, span: ReadableSpan) -> None:
         context = span.context
-        if context and (pipeline := self._pipeline_of(getpid()) or self._host.pipeline()):
-            if context.trace_flags & _SAMPLED:
-                pipeline.hand_over_span(span)
-            pipeline.started.pop(context.span_id, None)
+        if context and context.trace_flags & _SAMPLED and (pipeline := self._host.pipeline()):
+            pipeline.hand_over_span(span)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         """Whether every finished trace reached the server in time."""

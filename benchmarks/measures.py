@@ -1,0 +1,86 @@
+"""The comparisons. Each yields, for one round, the figures of contenders that ran back to back."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+from benchmarks import collectors
+from benchmarks.sink import Sink
+from benchmarks.workloads import Shape, requests
+from tests.support.program import run_python
+
+SPANS = {"web": 200_000, "llm": 40_000}
+CONTENDERS = {"ours": collectors.ours, "peer": collectors.peer, "pass-through": collectors.pass_through}
+_requests = cache(requests)
+
+
+class Figure(NamedTuple):
+    measure: str
+    unit: str
+    contender: str
+    value: float
+
+
+def collector(scale: float) -> Iterator[Figure]:
+    for workload, spans in SPANS.items():
+        spans = int(spans * scale)
+        for name, start in CONTENDERS.items():
+            cost = collectors.measure(start, _requests(Shape(workload), spans), spans)
+            yield Figure(f"Collector CPU, {workload}", "µs a span", name, cost.cpu_us_per_span)
+            yield Figure(
+                f"Collector peak memory, {workload}", "bytes a span", name, cost.peak_mb * 1e6 / spans
+            )
+
+
+def in_process(scale: float) -> Iterator[Figure]:
+    spans = int(40_000 * scale)
+    for measure, function, workload in (
+        ("Exporter CPU, web", "exporter", "web"),
+        ("Exporter CPU, llm", "exporter", "llm"),
+        ("Processor, on the app's thread", "app_thread", "web"),
+    ):
+        for name in ("ours", "stock"):
+            with Sink() as sink:
+                done = run_python("-m", "benchmarks.exporters", function, name, workload, spans, sink.url)
+                done.check_returncode()
+                sink.wait_for(spans)
+            yield Figure(measure, "µs a span", name, float(done.stdout))
+
+
+def growth(scale: float) -> Iterator[Figure]:
+    spans = int(100_000 * scale)
+
+    def cpu(shape: Shape, count: int = spans, wait: str = "2s") -> float:
+        return collectors.measure(collectors.ours, _requests(shape, count), count, wait=wait).cpu_us_per_span
+
+    # These waits outlast the sending, so all the traces wait at once.
+    few, many = cpu(Shape(), spans // 2, "4s"), cpu(Shape(), 5 * spans, "20s")
+    short, long, wide = (cpu(Shape("web", *sizes)) for sizes in ((200, 20), (2000, 20), (200, 200)))
+    for measure, tenfold, base in (
+        ("10 times the waiting traces", many, few),
+        ("10 times the spans in a trace", long, short),
+        ("10 times the siblings", wide, short),
+    ):
+        yield Figure(f"Collector CPU, {measure}", "µs a span", "ours", tenfold)
+        yield Figure(f"Collector CPU, {measure}", "µs a span", "base", base)
+
+
+def waiting(scale: float) -> Iterator[Figure]:
+    spans = int(500_000 * scale)
+    for name in ("ours", "peer"):
+        peak = collectors.peak_while_waiting(CONTENDERS[name], _requests(Shape(), spans))
+        yield Figure(f"Memory with {spans:,} spans waiting", "MB", name, peak)
+
+
+def small_requests(scale: float) -> Iterator[Figure]:
+    spans = int(20_000 * scale)
+    for name in ("ours", "peer"):
+        cost = collectors.measure(CONTENDERS[name], _requests(Shape(), spans, 1), spans, senders=32)
+        yield Figure("One-span requests from 32 senders", "a second", name, cost.requests_per_second)
+        if cost.requests_per_commit:
+            yield Figure("One-span requests that share a commit", "", name, cost.requests_per_commit)
+
+
+MEASURES: dict[str, Callable[[float], Iterator[Figure]]] = {
+    function.__name__: function for function in (collector, in_process, growth, waiting, small_requests)
+}
