@@ -27,7 +27,7 @@ fault-run-short: .venv/installed
 
 fuzz: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[fuzz]'
-	for target in protobuf json repair; do \
+	for target in protobuf json repair native; do \
 		$(BIN)/python -m fuzz $$target -max_total_time=$(FUZZ_SECONDS) || exit 1; \
 	done
 

@@ -7,14 +7,19 @@ import msgspec
 from google.protobuf.message import DecodeError
 
 from collector.otlp import json_reading
-from collector.otlp.intake import SIGNALS, Intake, Undecodable, split
+from collector.otlp.decoding import origin_of, span_of, spans_of
+from collector.otlp.intake import SIGNALS, TRACES, Intake, Undecodable, split
 from collector.otlp.repair import with_valid_text
 from collector.storage import pieces
 from otel_bridge.assembly.assembler import END_OF_TIME, Assembler, Trace
 from otel_bridge.books import Books
+from otel_bridge.conventions.redaction import has_sign, has_sign_in_python
+from otel_bridge.native import IS_BUILT
+from otel_bridge.records.canonical import dump, dump_in_python, parse, quote
 from otel_bridge.settings import GraphSettings, WaitSettings
 
 _ASSEMBLER = Assembler(GraphSettings(), WaitSettings())
+_describe = msgspec.json.Encoder(enc_hook=lambda origin: origin.resource_key).encode
 _FATES = ("placed", "duplicate", "filtered", "lost")
 
 
@@ -47,6 +52,22 @@ def repair(body: bytes) -> None:
             assert signal.request.FromString(body).SerializeToString() == written, "a sound request changed"
 
 
+def native(body: bytes) -> None:
+    """The native module reads and writes exactly what the Python code does."""
+    assert IS_BUILT, "the native module is not built"
+    with contextlib.suppress(Undecodable):
+        for groups in split(TRACES, body).by_trace.values():
+            for group in groups:
+                expected = [span_of(raw, "", origin_of(group), 0.0, n) for n, raw in enumerate(group.items)]
+                assert _describe(spans_of([group], "", 0.0, 0)) == _describe(expected)
+                assert all(dump(span.attributes) == dump_in_python(span.attributes) for span in expected)
+    text = body.decode(errors="replace")
+    for value in (parse(text), body.decode(errors="surrogateescape")):
+        assert dump(value) == dump_in_python(value)
+    assert _describe(quote(text.encode())) == _describe(text)
+    assert has_sign(body) == has_sign_in_python(body)
+
+
 def _place(intakes: list[Intake]) -> None:
     books, traces = Books(), dict[bytes, list[pieces.Piece]]()
     for intake in intakes:
@@ -68,4 +89,4 @@ def _place(intakes: list[Intake]) -> None:
         assert books[f"{subject}.received"] == ended, f"the books do not balance: {books}"
 
 
-TARGETS = {"protobuf": protobuf, "json": json_text, "repair": repair}
+TARGETS = {"protobuf": protobuf, "json": json_text, "repair": repair, "native": native}
