@@ -115,9 +115,42 @@ def test_a_bad_line_is_named(files, damage, cause):
 def test_a_document_over_the_limit_is_named(files, monkeypatch):
     monkeypatch.setattr(documents, "MAX_DOCUMENT", 1000)
     monkeypatch.setattr(documents, "_CHUNK", 100)
+    monkeypatch.setattr(documents, "_LONG", 500)
     outcome = files.convert(as_lines(THREE[0], otlp_document(*range(4, 99)), THREE[2]))
     assert (outcome.status, outcome.names) == (1, ["é1", "é3"])
-    assert "file 0:2: one JSON document is over" in outcome.err
+    assert "file 0:2: one JSON value is over" in outcome.err
+
+
+RESOURCES = [otlp_document(n, name="\u00e9\t{}")["resourceSpans"][0] | {"x": -1e99} for n in range(1, 40)]
+
+
+@pytest.fixture
+def _small_limits(monkeypatch):
+    for name, size in {"MAX_DOCUMENT": 2000, "_CHUNK": 7, "_LONG": 3}.items():
+        monkeypatch.setattr(documents, name, size)
+
+
+@pytest.mark.usefixtures("_small_limits")
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize(
+    "document",
+    [{"resourceSpans": RESOURCES}, {"data": RESOURCES, "total": 0}, [[RESOURCES], [{"batches": [{}]}]]],
+    ids=["request", "wrapper", "arrays"],
+)
+def test_a_list_over_the_limit_is_read_an_item_at_a_time(files, document, indent):
+    outcome = files.convert(json.dumps(document, indent=indent) + as_lines(otlp_document(40)))
+    assert (outcome.status, len(outcome.graph.steps)) == (0, 40)
+
+
+@pytest.mark.usefixtures("_small_limits")
+def test_faults_in_a_long_list(files):
+    text = json.dumps({"data": RESOURCES, "total": 0, "errors": ["timeout"]})
+    assert "timeout" in files.convert(text).err
+    cut = text.rindex(', {"scopeSpans"')
+    for ending, last in (("", 38), (', {"scope\n', 38), ("\n" + as_lines(otlp_document(40)), 39)):
+        outcome = files.convert(text[:cut] + ending)
+        assert (outcome.status, len(outcome.names), "damaged JSON" in outcome.err) == (1, last, True)
+    assert f"line 1, column {cut + 4}" in files.convert(text[:cut] + ", {?" + text[cut:]).err
 
 
 @pytest.mark.parametrize("compress", [gzip.compress, zstd.compress])

@@ -10,6 +10,13 @@ from typing import Any, BinaryIO, NamedTuple
 from collector.importers.files import MAX_DOCUMENT
 
 _CHUNK = 1 << 16
+# Parsed JSON takes about 15 times the room of its text, so a list longer than this is not parsed whole.
+_LONG = 2 << 20
+_LIST_KEYS = ("data", "batches", "resourceSpans", "resource_spans", "resourceLogs", "resource_logs")
+# Never an empty list, or the rest of a wrapper would be entered again and again.
+_LIST_OPENING = re.compile(rf'(?:\{{\s*"({"|".join(_LIST_KEYS)})"\s*:\s*)?\[(?!\])')
+# A window that ends inside `-Infinity` or an escape gives an error at the token's start.
+_LONGEST_TOKEN = 12
 # Enough to hold an opening that the end of a chunk divides.
 _OVERLAP = 2048
 # Joined files leave their byte-order marks between documents.
@@ -41,27 +48,45 @@ class Unreadable(NamedTuple):
     has_trace_data: bool
 
 
+class _LongList(Exception):
+    """The document is entered, so that its list is read an item at a time."""
+
+
 class Documents:
-    """Holds a window on the text, which ends with a whole line and grows to hold one document."""
+    """Holds a window on the text, which grows to hold one document, or one item of a long list."""
 
     def __init__(self, stream: BinaryIO, encoding: str) -> None:
         self._stream = io.TextIOWrapper(stream, encoding, errors=_MARK_BAD_BYTES)
         self._text = ""
         self._at = 0
         self._line = 1
+        # How much of the window's first line lies before the window.
+        self._margin = 0
+        # The long lists that we are inside: each one's key, or None for a bare array.
+        self._lists: list[str | None] = []
         self.first_misencoded_line: int | None = None
 
     def __iter__(self) -> Iterator[Document | Unreadable]:
         while self._find_content():
             line = self._line
+            if self._lists and self._text[self._at] == "]":
+                self._leave_list()
+                continue
             try:
                 value = self._parse()
+            except _LongList:
+                continue
             except ValueError as error:
                 has_trace_data = self._skip_to_opening()
+                self._lists.clear()
                 extent = f"; nothing is read up to line {self._line}" if self._line > line + 1 else ""
                 yield Unreadable(line, f"{error}{extent}", has_trace_data)
             else:
-                yield Document(line, value)
+                # A new document may follow a list that was never closed.
+                key = self._lists[-1] if self._lists else None
+                yield Document(line, {key: [value]} if key and not _has_list(value) else value)
+        if self._lists:
+            yield Unreadable(self._line, "damaged JSON: the file ends inside a list", True)
 
     def _find_content(self) -> bool:
         while True:
@@ -81,20 +106,35 @@ class Documents:
             except RecursionError:
                 raise ValueError("the JSON nests too deeply") from None
             except json.JSONDecodeError as error:
-                if len(self._text) - self._at > MAX_DOCUMENT:
-                    raise ValueError(
-                        f"one JSON document is over {MAX_DOCUMENT >> 20} MiB: split it, "
-                        "as jq -c '.data[]' does for Jaeger"
-                    ) from None
-                if error.pos < len(self._text) and not error.msg.startswith("Unterminated"):
-                    line = self._line + self._text.count("\n", self._at, error.pos)
-                    cause = error.msg.removesuffix(" at")
-                    raise ValueError(f"damaged JSON: {cause} at line {line}, column {error.colno}") from None
-                if not self._extend():
-                    raise ValueError("damaged JSON: the file ends inside this document") from None
+                self._recover(error)
             else:
                 self._move_to(end)
                 return value
+
+    def _recover(self, error: json.JSONDecodeError) -> None:
+        """Returns if the document may only be longer than the window, which is then larger."""
+        held = len(self._text) - self._at
+        line = self._line + self._text.count("\n", self._at, error.pos)
+        column = error.colno + (self._margin if error.lineno == 1 else 0)
+        damage = f"damaged JSON: {error.msg.removesuffix(' at')} at line {line}, column {column}"
+        is_at_end = error.pos == len(self._text) or error.msg.startswith("Unterminated")
+        if not is_at_end and error.pos < len(self._text) - _LONGEST_TOKEN:
+            raise ValueError(damage)
+        if held > _LONG and (opening := _LIST_OPENING.match(self._text, self._at)):
+            self._lists.append(opening[1])
+            self._move_to(opening.end())
+            raise _LongList
+        if held > MAX_DOCUMENT:
+            raise ValueError(f"one JSON value is over {MAX_DOCUMENT >> 20} MiB: split it into lines")
+        if not self._extend():
+            raise ValueError("damaged JSON: the file ends inside this document" if is_at_end else damage)
+
+    def _leave_list(self) -> None:
+        self._at += 1
+        if key := self._lists.pop():
+            # The object's other members, such as Jaeger's errors, are read as a document of their own.
+            self._drop_what_was_read()
+            self._text = f'{{"{key}":[]{self._text}'
 
     def _skip_to_opening(self) -> bool:
         has_trace_data = False
@@ -116,14 +156,23 @@ class Documents:
     def _extend(self) -> bool:
         # Growing by a factor keeps the repeated tries at one long document linear.
         held = len(self._text) - self._at
-        room = max(_CHUNK, MAX_DOCUMENT - held)
-        more = self._stream.read(min(max(_CHUNK, 3 * held), room))
-        more += self._stream.readline(room - len(more) + 1)
+        more = self._stream.read(max(_CHUNK, min(3 * held, MAX_DOCUMENT - held)))
+        more += self._stream.readline(_LONG)
         if not more:
             return False
-        self._text, self._at = self._text[self._at :] + more, 0
+        self._drop_what_was_read()
+        self._text += more
         if (bad := self._text.find(_BAD_BYTES)) >= 0:
             line = self._line + self._text.count("\n", 0, bad)
             self.first_misencoded_line = self.first_misencoded_line or line
             self._text = self._text.replace(_BAD_BYTES, "\ufffd")
         return True
+
+    def _drop_what_was_read(self) -> None:
+        newline = self._text.rfind("\n", 0, self._at)
+        self._margin = self._at - newline - 1 if newline >= 0 else self._margin + self._at
+        self._text, self._at = self._text[self._at :], 0
+
+
+def _has_list(value: Any) -> bool:
+    return type(value) is dict and any(key in value for key in _LIST_KEYS)
