@@ -51,9 +51,6 @@ class ExecutionGraphLogProcessor:
         if log_record.log_record.span_id and (pipeline := self._host.pipeline()):
             pipeline.hand_over_log(log_record)
 
-    # The name of `on_emit` before SDK 1.35.
-    emit = on_emit
-
     def enabled(self, *_: Any, **__: Any) -> bool:
         return True
 
