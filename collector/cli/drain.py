@@ -3,6 +3,8 @@ import signal
 from collector.cli.flags import Given
 from collector.draining import drain
 from collector.engine import Engine, Options
+from collector.kafka.leftovers import settle_leftovers
+from collector.kafka.settings import KafkaSettings
 from collector.settings import DataSettings, DrainSettings, StoreSettings
 from collector.tuning import tune_process
 from otel_bridge.delivery.protocol import Backend
@@ -10,7 +12,7 @@ from otel_bridge.errors import BridgeError, SettingError
 from otel_bridge.settings import DeliverySettings, GraphSettings
 
 SUMMARY = "Place and deliver all that a stopped collector left in its data directory."
-SETTINGS = (DeliverySettings, DataSettings, DrainSettings, StoreSettings, GraphSettings)
+SETTINGS = (DeliverySettings, DataSettings, DrainSettings, KafkaSettings, StoreSettings, GraphSettings)
 
 
 def run(given: Given) -> int:
@@ -27,6 +29,7 @@ def run(given: Given) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     engine = Engine(directory, options, Backend(options.delivery))
     try:
+        settle_leftovers(engine, given.settings(KafkaSettings), patience)
         drain(engine, patience)
     finally:
         engine.stop()

@@ -7,12 +7,18 @@ from collector.engine import Engine
 from collector.kafka.group import Group, Unanswered, connect
 from collector.kafka.settings import KafkaSettings
 from collector.kafka.staging import Staging
-from otel_bridge.errors import SettingError
+from otel_bridge.errors import BridgeError, SettingError
+from otel_bridge.notices import logger
 
 _RETRY_SECONDS = 1.0
 
 
-def settle_leftovers(engine: Engine, settings: KafkaSettings) -> None:
+def warn_of_leftovers(engine: Engine) -> None:
+    if messages := Staging(engine).messages:
+        logger.warning("%d messages from Kafka stay staged until kafka is set again", messages)
+
+
+def settle_leftovers(engine: Engine, settings: KafkaSettings, patience: float) -> None:
     """Does not join the group, which would move the other replicas' partitions."""
     staging = Staging(engine)
     if not staging.staged:
@@ -24,24 +30,33 @@ def settle_leftovers(engine: Engine, settings: KafkaSettings) -> None:
         )
     group = connect(settings, staging.owner, engine.notices)
     try:
-        settle_outside_group(engine, staging, group)
+        settle_outside_group(engine, staging, group, patience)
     finally:
         group.close(leave=False)
 
 
 def settle_outside_group(
-    engine: Engine, staging: Staging, group: Group, sleep: Callable[[float], None] = time.sleep
+    engine: Engine,
+    staging: Staging,
+    group: Group,
+    patience: float,
+    monotonic: Callable[[], float] = time.monotonic,
+    sleep: Callable[[float], None] = time.sleep,
 ) -> None:
+    """Gives up when Kafka has not answered for `patience` seconds."""
+    answered_at = monotonic()
     while True:
         try:
             staging.settle(group.positions(list(staging.staged)), is_final=False)
             # Our last commit could take effect until the group has given us up. So ask in this order.
             if staging.staged and not group.is_member():
                 staging.settle(group.positions(list(staging.staged)), is_final=True)
-            reason = "its session has not timed out yet"
+            answered_at, reason = monotonic(), "its session has not timed out yet"
         except Unanswered as error:
             reason = str(error)
         if not staging.staged:
             return
+        if monotonic() - answered_at >= patience + _RETRY_SECONDS:
+            raise BridgeError(f"{staging.messages} messages from Kafka stay staged: {reason}")
         engine.notices.warn("leftovers", "waiting for Kafka's word on this replica's last commit: %s", reason)
         sleep(_RETRY_SECONDS)

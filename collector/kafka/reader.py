@@ -42,6 +42,7 @@ class Reader:
         self.paused: set[Partition] = set()
         self.taken_until = wall()
         self._fetched_at = -math.inf
+        self._positions: dict[Partition, Position] | None = None
         self._begin(None)
         engine.clock.ration(0, _RUN_ON_SECONDS)
 
@@ -71,7 +72,7 @@ class Reader:
 
     def _begin(self, lanes: Lanes | None) -> None:
         self._lanes = lanes
-        self._positions: dict[Partition, Position] | None = None
+        self._positions = None
         # Out of the lanes, and not staged yet.
         self._batches: dict[Partition, Batch] = {}
         self._asked_ends_at = -math.inf

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from collector.engine import Engine
 from collector.kafka.batch import FAULTS
@@ -25,7 +26,7 @@ _RETRY_SECONDS = 0.25
 _STOP_SECONDS = 8.0
 
 
-class KafkaSource:
+class KafkaSource(Collector):
     def __init__(self, engine: Engine, settings: KafkaSettings, max_request: int) -> None:
         self._engine = engine
         self._staging = Staging(engine)
@@ -47,7 +48,7 @@ class KafkaSource:
             # Whatever the thread is still waiting for, it may not touch the store afterwards.
             self._staging.close()
 
-    def metrics(self) -> Iterator[Metric]:
+    def collect(self) -> Iterator[Metric]:
         books, reader = self._engine.store.books, self._reader
         for name, meaning in _COUNTERS.items():
             yield CounterMetricFamily(_PREFIX + name, meaning, books[f"kafka.{name}"])
