@@ -258,3 +258,56 @@ def test_our_own_requests_make_no_spans(backend):
     """
     app(code, backend.url)
     assert sorted(record["name"] for record in backend.records if "name" in record) == ["GET", "work"]
+
+
+def test_a_logging_handler_that_makes_spans_cannot_deadlock(backend):
+    code = """
+        import logging, threading
+        exporter = ExecutionGraphExporter(max_wait=0.1)
+        provider.add_span_processor(SimpleSpanProcessor(exporter))
+        pipeline, warned = exporter._host.pipeline(), threading.Event()
+
+        class Shipper(logging.Handler):
+            def filter(self, record):
+                if record.name == "otel_bridge":
+                    warned.set()
+                return True
+
+            def emit(self, record):
+                if record.name != "otel_bridge":
+                    pipeline.hand_over_log(None)  # Our own thread warns of this, and waits for the handler.
+                    assert warned.wait(5)
+                    tracer.start_span("ship").end()
+
+        logging.getLogger().addHandler(Shipper())
+        logging.warning("hello")
+    """
+    app(
+        "import faulthandler; faulthandler.dump_traceback_later(10, exit=True)\n" + textwrap.dedent(code),
+        backend.url,
+    )
+    assert only_graph(backend.records).outline() == ["0 ship"]
+
+
+@pytest.mark.parametrize(
+    "interruption", ["tracer.start_span('inner').end()", "exporter.force_flush()", "exporter.shutdown()"]
+)
+def test_a_signal_handler_or_finalizer_may_interrupt_an_export(backend, interruption):
+    code = f"""
+        import faulthandler
+        faulthandler.dump_traceback_later(10, exit=True)
+        exporter = ExecutionGraphExporter(shutdown_timeout=1)
+        provider.add_span_processor(SimpleSpanProcessor(exporter))
+
+        def interrupt(frame, event, argument):
+            if frame.f_code.co_name == "_keep":  # The outbox is locked.
+                sys.settrace(None)
+                {interruption}
+
+        sys.settrace(interrupt)
+        tracer.start_span("outer").end()
+        time.sleep(0.5)
+    """
+    app(code, backend.url)
+    names = {record["name"] for record in backend.records if record["kind"] == "step"}
+    assert names == ({"outer", "inner"} if "inner" in interruption else {"outer"})

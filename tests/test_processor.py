@@ -7,7 +7,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.sampling import Decision, StaticSampler
 
 from otel_bridge import ExecutionGraphExporter, ExecutionGraphLogProcessor, ExecutionGraphProcessor
-from tests.support.graphs import only_graph
+from tests.support.graphs import graphs_of, only_graph
 
 
 class App:
@@ -134,3 +134,30 @@ def test_log_records_join_their_step_as_they_are_emitted(backend, kind):
     graph = backend.graph()
     assert graph.slot("chat", "input") == [{"role": "user", "parts": [{"type": "text", "content": "Hi"}]}]
     assert [entry["body"] for entry in graph.slot("chat", "logs")[2:]] == ["again", "again"]
+
+
+def test_a_run_that_outgrows_the_ledger_stays_one_graph(app):
+    app = app(max_memory="256KiB")
+    with app.span("run"):
+        app.after(3)
+        for _ in range(20):
+            for _ in range(40):
+                with app.span("item"):
+                    pass
+            app.after(1)
+    graph = app.after(0)
+    assert (len(graph.steps), graph.lost) == (801, 0)
+
+
+def test_a_run_that_the_ledger_forgot_overwrites_nothing(app, backend):
+    app = app()
+    with app.span("run"):
+        with app.span("before"):
+            pass
+        for seconds in (3, 2 * 3600, 48 * 3600):
+            app.after(seconds)
+        with app.span("after"):
+            pass
+    assert app.provider.force_flush()
+    outlines = [graph.outline() for graph in graphs_of(backend.records).values()]
+    assert outlines == [["0 run …", "0.0 before"], ["0 run", "0.0 after"]]

@@ -69,7 +69,7 @@ class Ledger(msgspec.Struct, array_like=True):
     candidates: dict[str, list[Candidate]] = {}
     # The parent id and name of spans that a later span might continue.
     watched: set[tuple[str, str]] = set()
-    # The node from which orphans hang, once the trace's true root was placed.
+    # The node from which orphans hang, once the trace's true root was placed; empty if it is forgotten.
     home_id: str | None = None
     # Spans refused for lack of room, not yet counted in a trace-close.
     refused: int = 0
@@ -78,3 +78,13 @@ class Ledger(msgspec.Struct, array_like=True):
 
     def has_running_steps(self) -> bool:
         return any(not step.is_placeholder for step in self.open_steps.values())
+
+    def forget_ended_spans(self) -> None:
+        """Keeps what open steps need to be completed, and to be given further children."""
+        kept = {*self.open_steps, *self.unended, self.home_id, *(graph.root_id for graph in self.graphs)}
+        self.nodes = {span_id: node for span_id, node in self.nodes.items() if span_id in kept}
+        self.candidates, self.watched = {}, set()
+        paths = {node[1] for node in self.nodes.values()}
+        for graph in self.graphs:
+            graph.next_ordinals = {path: n for path, n in graph.next_ordinals.items() if path in paths}
+            graph.values = set()

@@ -9,10 +9,19 @@ from otel_bridge.assembly.parcels import Parcel
 from otel_bridge.books import LOGS, SPANS, Books
 from otel_bridge.spans import ENDED, LogRecord, Span
 
+# One id of a forgotten trace is kept for each so many bytes of the bound.
+_BYTES_PER_FORGOTTEN_ID = 2048
+
 
 def _weight(ledger: Ledger) -> int:
     """About how many bytes a remembered trace holds."""
     return 2000 + 1000 * len(ledger.graphs) + 600 * len(ledger.nodes) + 1500 * len(ledger.candidates)
+
+
+def _is_mostly_ended(ledger: Ledger) -> bool:
+    """Whether a trace that still runs would free much by forgetting its ended spans."""
+    unended = len(ledger.open_steps) + len(ledger.unended) + len(ledger.graphs)
+    return bool(ledger.open_steps) and len(ledger.nodes) > 2 * unended
 
 
 class MemoryTraces:
@@ -25,6 +34,8 @@ class MemoryTraces:
         # Both in order of last arrival. A resting trace has nothing waiting and no graph open.
         self._active: OrderedDict[str, Trace] = OrderedDict()
         self._resting: OrderedDict[str, Trace] = OrderedDict()
+        # Traces that were forgotten while they ran. Their ids are taken, so the rest of them gets others.
+        self._forgotten: OrderedDict[str, None] = OrderedDict()
         self._waiting_weight = 0
         self._ledger_weight = 0
 
@@ -80,6 +91,8 @@ class MemoryTraces:
         trace = self._active.pop(trace_id, None) or self._resting.pop(trace_id, None)
         if trace is None:
             trace = Trace()
+            if trace_id in self._forgotten:
+                trace.ledger.home_id = ""
             self._ledger_weight += _weight(trace.ledger)
         trace.last_arrival = now
         self._active[trace_id] = trace
@@ -90,6 +103,8 @@ class MemoryTraces:
         waiting_before, ledger_before = trace.waiting.weight, _weight(trace.ledger)
         parcels = self._assembler.advance(trace, now, self.books, running)
         self._waiting_weight += trace.waiting.weight - waiting_before
+        if ledger_before > self._max_bytes // 4 and _is_mostly_ended(trace.ledger):
+            trace.ledger.forget_ended_spans()
         self._ledger_weight += _weight(trace.ledger) - ledger_before
         if trace.due is None:
             self._resting[trace_id] = self._active.pop(trace_id)
@@ -114,3 +129,7 @@ class MemoryTraces:
                 return
             del self._resting[trace_id]
             self._ledger_weight -= _weight(trace.ledger)
+            if trace.ledger.home_id in trace.ledger.open_steps:
+                self._forgotten[trace_id] = None
+                if len(self._forgotten) > self._max_bytes // _BYTES_PER_FORGOTTEN_ID:
+                    self._forgotten.popitem(last=False)

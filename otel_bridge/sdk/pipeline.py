@@ -15,16 +15,18 @@ from otel_bridge.assembly.parcels import Parcel
 from otel_bridge.books import LOGS, SPANS, Books
 from otel_bridge.delivery.dispatcher import Dispatcher
 from otel_bridge.delivery.outbox import MemoryOutbox
-from otel_bridge.delivery.protocol import Backend
+from otel_bridge.delivery.protocol import SENDER_THREAD, Backend
 from otel_bridge.notices import Notices, logger
 from otel_bridge.sdk.reading import Reader
 from otel_bridge.settings import DeliverySettings, GraphSettings, ProcessSettings, WaitSettings
 from otel_bridge.spans import ENDED, RUNNING, Span
 
 Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
 
 EXPORT_WAIT_SECONDS = 2.0
 _TICK_SECONDS = 0.5
+_PLACER_THREAD = "otel-bridge-placer"
 _WAKE_AT_LENGTH = 512
 # An ended SDK span holds about this much, and is not weighed until it is read.
 _BYTES_PER_HANDED_OVER = 4096
@@ -60,13 +62,17 @@ class Pipeline:
         self._dispatcher = Dispatcher(
             self._outbox, Backend(options.delivery), options.delivery, self._notices
         )
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
+        # The app's threads that are inside a call of ours, and so may hold one of our locks.
+        self._callers: set[int] = set()
+        # Losses are logged once the lock is free: a logging handler may be waiting for it to make a span.
+        self._unreported: deque[Books] = deque()
         self._wake = threading.Event()
         self.closed = False
         self.is_ticking = False
         self._gave_up_at_success = -1
         self._flushes: deque[threading.Event] = deque()
-        self._thread = threading.Thread(target=self._run, name="otel-bridge-placer", daemon=True)
+        self._thread = threading.Thread(target=self._run, name=_PLACER_THREAD, daemon=True)
         with contextlib.suppress(RuntimeError):  # None can start while the interpreter exits.
             self._thread.start()
 
@@ -100,23 +106,58 @@ class Pipeline:
 
     def export(self, sources: Sequence[ReadableSpan]) -> bool:
         """Places what can be placed, and gives a healthy server a moment to take it."""
+        if self._is_interrupting():
+            for source in sources:
+                self.hand_over_span(source)
+            return True
+        return self._as_caller(self._export, sources)
+
+    def flush(self, timeout: float) -> bool:
+        """Whether all that could be placed reached the server in time. Never overstays `timeout`."""
+        if self._is_interrupting():
+            return bool(_on_another_thread(self._flush, min(timeout, EXPORT_WAIT_SECONDS)))
+        return self._as_caller(self._flush, timeout)
+
+    def shut_down(self, timeout: float) -> None:
+        timeout = min(timeout, self._options.delivery.shutdown_timeout)
+        if self._is_interrupting():
+            _on_another_thread(self._shut_down, timeout)
+        else:
+            self._as_caller(self._shut_down, timeout)
+
+    def _is_interrupting(self) -> bool:
+        """A signal handler, a finalizer or a logging handler can call us from the middle of our own code."""
+        return threading.get_ident() in self._callers or threading.current_thread().name.startswith(
+            (_PLACER_THREAD, SENDER_THREAD)
+        )
+
+    def _as_caller(self, call: Callable[[Item], Outcome], argument: Item) -> Outcome:
+        try:
+            self._callers.add(threading.get_ident())
+            return call(argument)
+        finally:
+            self._callers.discard(threading.get_ident())
+
+    def _export(self, sources: Sequence[ReadableSpan]) -> bool:
         deadline = time.monotonic() + EXPORT_WAIT_SECONDS
         if not self.is_ticking:
             self.start_ticking()
         with self._lock:
+            first_id, took_all = self._outbox.last_id + 1, False
             if self.closed:
-                self._report(Books({"spans.lost.shutdown": len(sources)}))
-                return False
-            first_id = self._outbox.last_id + 1
-            self._take_logs()
-            took_all = self._take_spans(self._read(sources, ENDED), deadline)
+                self._unreported.append(Books({"spans.lost.shutdown": len(sources)}))
+            else:
+                if self._ended:
+                    sources = [*_drained(self._ended), *sources]
+                self._take_logs()
+                took_all = self._take_spans(self._read(sources, ENDED), deadline)
             parcel_ids = range(first_id, self._outbox.last_id + 1)
+        self._report_losses()
         if parcel_ids:
             self._wait_for_healthy_server(lambda: not self._outbox.holds_any(parcel_ids), deadline)
         return took_all
 
-    def flush(self, timeout: float) -> bool:
-        """Whether all that could be placed reached the server in time. Never overstays `timeout`."""
+    def _flush(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
         if not self.closed:
             placed = threading.Event()
@@ -131,8 +172,8 @@ class Pipeline:
             return not self._outbox.holds_any(parcel_ids)
         return not self._outbox.weight
 
-    def shut_down(self, timeout: float) -> None:
-        deadline = time.monotonic() + min(timeout, self._options.delivery.shutdown_timeout)
+    def _shut_down(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
         if self.closed:
             return
         self.closed, self.is_ticking = True, False
@@ -140,6 +181,7 @@ class Pipeline:
         with self._lock:
             self._take_handed_over(END_OF_TIME, deadline)
             self._send(self._traces.tick(END_OF_TIME))
+        self._report_losses()
         self._dispatcher.hurry()
         delivered = self._dispatcher.drain(deadline - time.monotonic())
         self._dispatcher.stop()
@@ -165,6 +207,7 @@ class Pipeline:
                         now = self.clock()
                         self._take_handed_over(now, time.monotonic() + EXPORT_WAIT_SECONDS)
                         self._send(self._traces.tick(now))
+                self._report_losses()
             except Exception:
                 self.report_fault()
             for flush in flushes:
@@ -243,7 +286,12 @@ class Pipeline:
             self._outbox.add(parcels)
             self._dispatcher.wake()
         books, self._traces.books = self._traces.books, Books()
-        self._report(books)
+        self._unreported.append(books)
+
+    def _report_losses(self) -> None:
+        with contextlib.suppress(IndexError):  # Another thread took the last.
+            while self._unreported:
+                self._report(self._unreported.popleft())
 
     def _report(self, books: Books) -> None:
         books.report_losses(self._notices)
@@ -256,6 +304,16 @@ class Pipeline:
             return
         if not dispatcher.wait_until(lambda: done() or bool(dispatcher.trouble), deadline - time.monotonic()):
             self._gave_up_at_success = dispatcher.successes
+
+
+def _on_another_thread(call: Callable[[float], Outcome], timeout: float) -> Outcome | None:
+    """None if time runs out, as when the interrupted code holds a lock that `call` needs."""
+    outcomes: list[Outcome] = []
+    thread = threading.Thread(target=lambda: outcomes.append(call(timeout)), name=_PLACER_THREAD, daemon=True)
+    with contextlib.suppress(RuntimeError):  # None can start while the interpreter exits.
+        thread.start()
+        thread.join(timeout)
+    return outcomes[0] if outcomes else None
 
 
 def _drained(queue: deque[Item]) -> list[Item]:
