@@ -85,3 +85,37 @@ def test_with_no_content_only_the_structure_is_left():
     step = only_graph(lines).step("s1")
     assert SECRET.encode() not in lines
     assert (step["error_class"], sorted(step["slots"])) == ("Boom", ["error", "logs"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"user": "kept", "password": "a \\" hunter2", "cut by the SDK',
+        '{"user": "kept", "password": "hunter2',
+        '{"password": {"old": ["]", "hunter2"]}, "user": "kept", "score": NaN}',
+        "{'password': b'hunter2', 'user': 'kept'}",
+        "Login(password='hunter2', user='kept')",
+        '"{\\"password\\": \\"hunter2\\", \\"user\\": \\"kept\\"}"',
+        'sent {"password": 2222, "user": "kept"}',
+    ],
+)
+def test_a_key_is_redacted_in_text_that_is_not_quite_json(text):
+    lines = converted([span(1, attributes={"input.value": text})], redact_keys=["password"])
+    assert (b"hunter2" in lines, b" 2222" in lines, b"kept" in lines) == (False, False, True)
+
+
+def test_a_key_covers_the_items_of_its_flattened_list():
+    assert b"hunter2" not in converted([span(1, attributes={"a.token.0": "hunter2"})], redact_keys=["token"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[{"name": "Authorization", "value": "hunter2"}]',
+        'body: {\\"Authorization\\": \\"hunter2\\"}',
+        "Client(authorization='Bearer hunter2')",
+        "Server=db;Password=hunter2;",
+    ],
+)
+def test_default_secrets_in_other_spellings(text):
+    assert b"hunter2" not in converted([span(1, attributes={"note": text})])

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from otel_bridge.conventions.printed import with_values_replaced
 from otel_bridge.conventions.protocols import keys_like
 from otel_bridge.conventions.retry_keys import COUNTERS, HIDDEN_RETRIES, RETRYABLE
 from otel_bridge.native import IS_BUILT, speedups
@@ -26,6 +27,7 @@ _SECRET_PARAMETERS = (
 _DEFAULT_PATTERNS = (
     re.compile(r"(://)[^\s/?#\"'<>]+(?=@)"),
     re.compile(rf"((?:^|[?&])(?:{_SECRET_PARAMETERS})=)[^\s&#\"'<>]+", re.I),
+    re.compile(r"(; ?password=)[^\s;\"']+", re.I),
     # A header in a printed dictionary, on a line of its own, or in the middle of a message.
     re.compile(rf"""((["'])(?:{_SECRET_HEADER})\2\s*[:,]\s*\[?b?(["']))(?:(?!\3).)+""", re.I),
     re.compile(r"(^[ \t<>]*(?:set-)?cookie: *)[^\s=]+=[^\r\n]*", re.I | re.M),
@@ -67,6 +69,7 @@ class Redactor:
         self._keeps_content = settings.capture_content
         self._uses_defaults = settings.redact_defaults
         self._keys = settings.redact_keys + ((_DEFAULT_KEY,) if settings.redact_defaults else ())
+        self._has_own_keys = bool(settings.redact_keys)
         self._patterns = settings.redact_patterns
         # A slot shows the value of one of the user's keys without that key.
         hides_signs = any(map(self._is_secret, settings.input_keys + settings.output_keys))
@@ -121,7 +124,10 @@ class Redactor:
         ]
 
     def text(self, text: str) -> str:
-        if self._uses_defaults and might_hold_default_secret(text.encode(errors="replace")):
+        is_suspect = self._uses_defaults and might_hold_default_secret(text.encode(errors="replace"))
+        if (is_suspect or self._has_own_keys) and ('"' in text or "'" in text):
+            text = with_values_replaced(text, self._is_secret_key, REDACTED)
+        if is_suspect:
             for pattern in _DEFAULT_PATTERNS:
                 text = pattern.sub(rf"\g<1>{REDACTED}", text)
         for pattern in self._patterns:
@@ -143,8 +149,9 @@ class Redactor:
 
     def _is_secret(self, key: str) -> bool:
         """A pattern may match the whole key or its last word: `password` covers `db.password`."""
-        last_word = key.rpartition(".")[2]
-        return any(pattern.match(key) or pattern.match(last_word) for pattern in self._keys)
+        stem, _, last_word = key.rpartition(".")
+        names = (key, last_word, stem, stem.rpartition(".")[2]) if last_word.isdecimal() else (key, last_word)
+        return any(pattern.match(name) for pattern in self._keys for name in names)
 
     def _members(self, members: Attributes, nesting: int) -> Attributes:
         redacted: Attributes = {}
@@ -158,6 +165,9 @@ class Redactor:
 
     def _value(self, value: Any, nesting: int) -> Any:
         if type(value) is dict:
+            name = value.get("name", value.get("key")) if "value" in value else None
+            if type(name) is str and self._is_secret(name):
+                value = value | {"value": REDACTED}
             return self._members(value, nesting)
         if type(value) is list:
             if len(value) == 2 and type(value[0]) is str and re.fullmatch(_SECRET_HEADER, value[0], re.I):
