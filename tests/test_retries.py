@@ -147,3 +147,73 @@ def test_interleaved_calls_each_keep_their_own_attempts():
         "0.1 call",
         "0.1 call #1",
     ]
+
+
+@pytest.mark.parametrize("counter", [{}, {"http.request.resend_count": 1}])
+def test_each_call_of_a_wide_fan_out_is_joined_by_its_own_retry(counter):
+    calls = list(enumerate(GET | {"url.full": f"http://stock/{n}"} for n in range(200)))
+    failures = [span(10 + n, 1, "GET", 10 + n / 100, 20, call, failed=True) for n, call in calls]
+    retries = [span(500 + n, 1, "GET", 50 + n / 100, 60, call | counter | {"rows": 1}) for n, call in calls]
+    graph = graph_of(span(1), *failures, *retries)
+    steps = list(graph.by_span_id().items())
+    paths = [step["path"] for _, step in sorted(steps)][1:]
+    assert paths[:200] == paths[200:]
+
+
+def test_a_failure_is_not_crowded_out_by_successes_beside_it():
+    others = [span(10 + n, 1, "GET", 12, 30, GET | {"url.full": str(n)}) for n in range(100)]
+    graph = graph_of(
+        span(1), span(2, 1, "GET", 10, 20, GET, failed=True), *others, span(3, 1, "GET", 50, 60, GET)
+    )
+    assert "0.0 GET #1" in graph.outline()
+
+
+def message(identifier, delivery):
+    return {"messaging.message.id": identifier, "messaging.gcp_pubsub.message.delivery_attempt": delivery}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "failed"),
+    [
+        ({"item": 1, "retry.count": 0}, {"item": 2, "retry.count": 2}, False),
+        (message("a", 1), message("b", 2), False),
+        (message("a", 1), message("b", 2), True),
+        ({"peer.service": "primary"}, {"peer.service": "fallback"}, True),
+        ({"client.id": 1}, {"client.id": 2}, True),
+        ({"network.id": 1}, {"network.id": 2}, True),
+    ],
+)
+def test_other_work_is_not_joined(first, second, failed):
+    assert evidence(first, second, failed=failed) is None
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "http.request.header.x-b3-spanid",
+        "http.request.header.sentry_trace",
+        "rpc.grpc.request.metadata.traceparent",
+        "gen_ai.task.id",
+        "network.peer.port",
+        "client.port",
+    ],
+)
+def test_what_is_new_on_each_try_is_not_input(key):
+    assert evidence(GET | {key: "1"}, GET | {key: "2"}) == "observation"
+
+
+def test_a_transcript_is_compared_up_to_its_last_prompt():
+    def run(conversation, *turns):
+        messages = [{"role": role, "parts": [{"type": kind, "content": text}]} for role, kind, text in turns]
+        ids = dict.fromkeys(("gen_ai.agent.call.id", "gen_ai.conversation.id"), conversation)
+        return ids | {"pydantic_ai.all_messages": json.dumps(messages)}
+
+    history = ("user", "text", "hello"), ("assistant", "text", "hi")
+    answer = ("assistant", "tool_call", "f"), ("user", "tool_call_response", "1"), ("assistant", "text", "2")
+    failure = run("a", *history, ("user", "text", "sum"))
+    assert evidence(failure, run("b", *history, ("user", "text", "sum"), *answer)) == "observation"
+    assert evidence(failure, run("b", *history, ("user", "text", "other"), *answer)) is None
+
+    asked, chosen = {"event.name": "gen_ai.user.message", "content": "sum"}, {"event.name": "gen_ai.choice"}
+    tries = [{"logfire.msg": "chat", "events": json.dumps(events)} for events in ([asked], [asked, chosen])]
+    assert evidence(*tries) == "observation"

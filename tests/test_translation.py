@@ -182,3 +182,25 @@ def test_genai_content_is_the_same_from_attributes_events_and_log_records():
         slots(model, *(log(1, fields, 11, {"event.name": name}) for name, fields in each)),
     ):
         assert found == (asked, answered)
+
+
+def test_messages_come_before_logfires_request_data():
+    messages = [{"role": "user", "parts": [{"type": "text", "content": "hello"}]}]
+    attributes = {"logfire.msg": "chat", "request_data": '{"model": "m"}'}
+    assert slots(attributes | {"gen_ai.input.messages": json.dumps(messages)})[0] == messages
+
+
+@pytest.mark.parametrize("other", ["response_data", "langfuse.observation.input"])
+def test_an_exchange_that_fills_one_slot_only_is_kept_whole(other):
+    events = json.dumps([{"event.name": "gen_ai.user.message"}, {"event.name": "gen_ai.choice"}])
+    graph = graph_of(span(1, attributes={"logfire.msg": "chat", "events": events, other: "x"}))
+    assert graph.entry("s1")["attributes"]["events"] == events
+
+
+def test_a_json_null_fills_its_slot():
+    graph = graph_of(span(1, attributes={"mlflow.spanOutputs": "null"}))
+    assert graph.values[graph.step("s1")["slots"]["output"]["content_id"]] == b"null"
+
+
+def test_a_vercel_tool_result_is_json_even_when_it_is_a_string():
+    assert slots({"ai.toolCall.args": "{}", "ai.toolCall.result": '"sunny"'}) == ({}, "sunny")

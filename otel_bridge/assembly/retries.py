@@ -1,10 +1,12 @@
 """Decides whether a span is the next attempt of an earlier one. When in doubt, it is not."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from otel_bridge.assembly.ledger import Attempt, Candidate, Ledger
 from otel_bridge.conventions import retry_keys
 from otel_bridge.conventions.evidence import Evidence
+from otel_bridge.conventions.inputs import digest
 from otel_bridge.spans import ENDED, Span
 
 # A loop moves to its next item at once; code that retries nearly always sleeps first.
@@ -13,7 +15,10 @@ PAUSE_NS = 3_000_000
 MODEL_TURN_NS = 10_000_000
 # Node's SDK rounds start times down to the millisecond, so a retry can seem to start early.
 _ROUNDING_NS = 1_000_000
+# Each span is compared with this many. Older failures are shelved, and found again by their input.
 _MAX_CANDIDATES = 32
+_MAX_SHELVED_ALIKE = 1000
+_MESSAGE_IDS = ("messaging.message.id", "messaging.message_id")
 
 
 class Verdict(NamedTuple):
@@ -33,11 +38,13 @@ class RetryMatcher:
     def judge(self, span: Span, evidence: Evidence, *, may_join: bool) -> Verdict:
         if evidence.retryable is False:
             return Verdict(None, False)
-        candidates = self._ledger.candidates.get(_key(span, evidence), [])
+        key = _key(span, evidence)
+        candidates = self._ledger.candidates.get(key, [])
         counted = evidence.count > 0 or evidence.is_repeat
         declared = bool(evidence.retryable or evidence.declares_retry or counted)
         if not may_join:
             return Verdict(None, declared)
+        self._unshelve(key, evidence)
         for candidate in candidates:
             candidate.crowded |= not _ended_before(candidate, span)
 
@@ -71,9 +78,27 @@ class RetryMatcher:
         candidates = self._ledger.candidates.setdefault(key, [])
         candidates.append(Candidate(attempt, span.start_ns, span.end_ns, failed, evidence, crowded))
         # One success is enough for a later counter to find; failures are worth more room.
-        spent = [c for c in candidates[:-1] if not c.failed and _ended_before(c, span)]
-        for candidate in spent or candidates[:-_MAX_CANDIDATES]:
-            candidates.remove(candidate)
+        candidates[:-1] = [c for c in candidates[:-1] if c.failed or not _ended_before(c, span)]
+        while len(candidates) > _MAX_CANDIDATES:
+            if (oldest := candidates.pop(0)).failed:
+                self._shelve(key, oldest)
+
+    def _shelve(self, key: str, candidate: Candidate) -> None:
+        candidates, evidence = self._ledger.candidates, candidate.evidence
+        alike = candidates.setdefault(_shelf(key, evidence.inputs, evidence), [])
+        alike.append(candidate)
+        del alike[:-_MAX_SHELVED_ALIKE]
+        # A success may carry more than a failure, so the latest failure says which inputs to look up.
+        candidates[f"sample {key}"] = [candidate]
+
+    def _unshelve(self, key: str, evidence: Evidence) -> None:
+        candidates = self._ledger.candidates
+        if sample := candidates.get(f"sample {key}"):
+            shelf = _shelf(key, sample[0].evidence.inputs, evidence)
+            if alike := candidates.get(shelf):
+                candidates[key].insert(0, alike.pop())
+                if not alike:
+                    del candidates[shelf]
 
     def _by_observation(
         self, candidates: list[Candidate], span: Span, evidence: Evidence
@@ -105,6 +130,10 @@ def _key(span: Span, evidence: Evidence) -> str:
     if evidence.identity:
         return f"{'' if evidence.nests else span.parent_id} id {evidence.identity.hex()} {span.name}"
     return f"{span.parent_id} name {span.name}"
+
+
+def _shelf(key: str, names: Iterable[str], evidence: Evidence) -> str:
+    return f"shelf {digest({name: evidence.inputs.get(name) for name in names}).hex()} {key}"
 
 
 def _ended_before(candidate: Candidate, span: Span) -> bool:
@@ -144,6 +173,11 @@ def _by_request(candidates: list[Candidate], span: Span) -> Candidate | None:
     return _likeliest(asking) if asking else None
 
 
+def _is_another_message(earlier: Evidence, later: Evidence) -> bool:
+    shared = (key for key in _MESSAGE_IDS if key in earlier.inputs and key in later.inputs)
+    return any(earlier.inputs[key] != later.inputs[key] for key in shared)
+
+
 def _by_counter(candidates: list[Candidate], span: Span, evidence: Evidence) -> Candidate | None:
     def fit(candidate: Candidate) -> tuple[bool, bool, bool] | None:
         earlier = candidate.evidence
@@ -151,7 +185,10 @@ def _by_counter(candidates: list[Candidate], span: Span, evidence: Evidence) -> 
         expected = evidence.count if evidence.is_repeat else evidence.count - 1
         if earlier.count > expected or candidate.start_ns > span.start_ns:
             return None
-        if not (same_input or candidate.failed or earlier.is_redirect or earlier.counter_key):
+        counts_on = bool(earlier.counter_key) and earlier.count == expected
+        if not (same_input or candidate.failed or earlier.is_redirect or counts_on):
+            return None
+        if not same_input and _is_another_message(earlier, evidence):
             return None
         # Hedged gRPC attempts overlap; anything else that does is another call.
         if not (_ended_before(candidate, span) or (earlier.counter_key and same_input)):

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from hashlib import blake2b
 from typing import Any
 
+from otel_bridge.conventions.dialects import logfire
 from otel_bridge.conventions.dialects.dialect import Dialect
 from otel_bridge.conventions.protocols import CIRCUMSTANCES, DATABASE, HTTP, PROTOCOLS, keys_like
 from otel_bridge.conventions.status import as_text
@@ -14,8 +15,11 @@ from otel_bridge.spans import Attributes
 
 # Attributes that differ between two tries of one call: its outcome, its connection, its timing.
 _INCIDENTAL = keys_like(
-    "network.* net.sock.* net.peer.ip net.peer.port net.host.* peer.* client.* http.client_ip http.flavor",
-    "*request_id *request.id *requestId *request-id *.header.traceparent *.header.*date",
+    "network.peer.* network.local.* network.protocol.* network.connection.* network.transport network.type",
+    "net.sock.* net.peer.ip net.peer.port net.host.* peer.address peer.hostname peer.ip* peer.port",
+    "client.address client.port client.ip client.socket.* http.client_ip http.flavor",
+    "*request_id *request.id *requestId *request-id *.header.*date gen_ai.task.*id gen_ai.task.output",
+    *(f"*.{part}.*trace* *.{part}.*b3* *.{part}.baggage" for part in ("header", "request.metadata")),
     "*.header.authorization *.header.amz-sdk-* *.header.*retry* gen_ai.tool.call.id ai.toolCall.id",
     "ai.response.* ai.usage.* metadata",
     "gen_ai.agent.call.id gen_ai.aggregated_usage.* llm.token_count.* llm.usage.* llm.model_name",
@@ -44,6 +48,9 @@ class Inputs:
         outputs = _keys_of("output", keys, dialects) - contents
         if any(key.startswith("llm.input_messages.") for key in keys):
             outputs.add("input.value")  # It repeats the messages, with fresh ids each time.
+        if "gen_ai.agent.call.id" in keys:
+            outputs.add("gen_ai.conversation.id")  # pydantic-ai makes one up for each run.
+        self._transcripts = [key for key in logfire.TRANSCRIPTS if key in contents]
         groups = defaultdict(list)
         for key in keys:
             if key not in outputs and (key in contents or not _is_incidental(key)):
@@ -58,6 +65,8 @@ class Inputs:
         for key in self._url_keys:
             if type(url := attributes.get(key)) is str:
                 attributes = attributes | {key: _steady_url(url, start_ns)}
+        for key in self._transcripts:
+            attributes = attributes | {key: logfire.question_in(attributes[key])}
         return {name: digest(pick(keys, attributes)) for name, keys in self._groups.items()}
 
     def are_hidden(self, attributes: Attributes) -> bool:

@@ -59,7 +59,9 @@ class Shape:
         self.inputs: Inputs | None = None
 
     def _unmoved(self, keys: Collection[str]) -> tuple[str, ...]:
-        moved = {key for source in (self.input, self.output) if source for key in source.keys}
+        sources = [source for source in (self.input, self.output) if source]
+        is_split = sum(source.is_half for source in sources) == 2
+        moved = {key for source in sources if is_split or not source.is_half for key in source.keys}
         return tuple(sorted(key for key in keys if key not in moved))
 
     def failed(self, span: Span) -> bool:

@@ -8,22 +8,16 @@ LANGFUSE = Dialect(
     output=("langfuse.observation.output", "langfuse.trace.output"),
 )
 VERCEL_AI = Dialect(
-    input=(
-        "ai.prompt.messages",
-        "ai.prompt",
-        "ai.toolCall.args",
-        "ai.toolCall.input",
-        "ai.value",
-        "ai.values",
-    ),
+    input=("ai.prompt.messages", "ai.prompt"),
     output=(
         "ai.response.text + ai.response.object + ai.response.toolCalls",
         "ai.result.text + ai.result.object + ai.result.toolCalls",
-        "ai.toolCall.result",
-        "ai.toolCall.output",
-        "ai.embedding",
-        "ai.embeddings",
     ),
+)
+VERCEL_AI_VALUES = Dialect(
+    input=("ai.toolCall.args", "ai.toolCall.input", "ai.value", "ai.values"),
+    output=("ai.toolCall.result", "ai.toolCall.output", "ai.embedding", "ai.embeddings"),
+    always_json=True,
 )
 MLFLOW = Dialect(input=("mlflow.spanInputs",), output=("mlflow.spanOutputs",), always_json=True)
 OPENLLMETRY_ENTITIES = Dialect(
@@ -42,10 +36,12 @@ OPENINFERENCE = Dialect(
 DIALECTS = (
     LANGFUSE,
     VERCEL_AI,
+    VERCEL_AI_VALUES,
     *logfire.DIALECTS,
     MLFLOW,
     OPENLLMETRY_ENTITIES,
     OPENINFERENCE,
     OPENLLMETRY,
     genai.DIALECT,
+    logfire.REQUEST_DATA,
 )

@@ -6,11 +6,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+import msgspec
+
 from otel_bridge.records.canonical import parse, parse_structure
 from otel_bridge.spans import Attributes
 
 _INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
 _MAX_KEY_PARTS = 24
+# None would leave the slot absent.
+_NULL = msgspec.Raw(b"null")
 
 
 def _by_last_word(values: Attributes) -> Any:
@@ -27,6 +31,8 @@ class Source(NamedTuple):
 
     keys: tuple[str, ...]
     read: Callable[[Attributes], Any]
+    # The slot takes only its half of these attributes.
+    is_half: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ class Dialect:
     # For keys that anyone might use: the span must also have a key with one of these prefixes.
     marks: tuple[str, ...] = ()
     always_json: bool = False
+    takes_half: bool = False
     mime_types: Mapping[str, str] = field(default_factory=dict)
     combine: Callable[[Attributes], Any] = _by_last_word
 
@@ -60,14 +67,20 @@ class Dialect:
             return None
         if len(present) == 1 and self.combine is _by_last_word:
             return Source(present, partial(self._value, key=present[0]))
-        return Source(present, lambda found: self.combine({key: self._value(found, key) for key in present}))
+        return Source(
+            present,
+            lambda found: self.combine({key: self._value(found, key) for key in present}),
+            self.takes_half,
+        )
 
     def _value(self, attributes: Attributes, key: str) -> Any:
         value = attributes[key]
         mime_type = attributes.get(self.mime_types[key]) if key in self.mime_types else None
         if type(value) is not str or mime_type == "text/plain":
             return value
-        return parse(value) if self.always_json or mime_type == "application/json" else parse_structure(value)
+        if self.always_json or mime_type == "application/json":
+            return _NULL if (parsed := parse(value)) is None else parsed
+        return parse_structure(value)
 
 
 def _indexed(prefix: str, keys: Collection[str]) -> Source | None:

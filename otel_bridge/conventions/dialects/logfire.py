@@ -1,11 +1,13 @@
 """Logfire and pydantic-ai, and the spans that Logfire sends which are not calls."""
 
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from otel_bridge.conventions.dialects.dialect import Dialect
 from otel_bridge.conventions.dialects.genai import CHOICE
+from otel_bridge.records.canonical import parse_structure
 from otel_bridge.spans import RUNNING, Attributes, LogRecord, Span
 
 SPAN_TYPE = "logfire.span_type"
@@ -22,14 +24,38 @@ def _events(values: Attributes, *, choices: bool) -> Any:
 
 
 DIALECTS = (
-    Dialect(input=("events",), marks=_MARKS, combine=lambda values: _events(values, choices=False)),
+    Dialect(input=("events",), marks=_MARKS, takes_half=True, combine=partial(_events, choices=False)),
     Dialect(
-        input=("prompt", "request_data", "pydantic_ai.all_messages", "tool_arguments"),
+        input=("prompt", "pydantic_ai.all_messages", "tool_arguments"),
         output=("final_result", "response_data", "tool_response", "return", "all_messages_events"),
         marks=_MARKS,
     ),
-    Dialect(output=("events",), marks=_MARKS, combine=lambda values: _events(values, choices=True)),
+    Dialect(output=("events",), marks=_MARKS, takes_half=True, combine=partial(_events, choices=True)),
 )
+# Beside any other input, this holds little but the model's name.
+REQUEST_DATA = Dialect(input=("request_data",), marks=_MARKS)
+# Keys that hold a call's input, followed by as much of its output as there was.
+TRANSCRIPTS = ("events", "pydantic_ai.all_messages")
+
+
+def question_in(transcript: Any) -> Any:
+    """A transcript without the model's choices, and without what followed the last prompt."""
+    messages = parse_structure(transcript)
+    if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
+        return transcript
+    prompts = [position for position, message in enumerate(messages) if _is_prompt(message)]
+    asked = messages[: prompts[-1] + 1] if prompts else messages
+    return [message for message in asked if message.get("event.name") != CHOICE]
+
+
+def _is_prompt(message: Attributes) -> bool:
+    """Tool results have the user's role too."""
+    parts = message.get("parts")
+    return (
+        message.get("role") == "user"
+        and isinstance(parts, list)
+        and any(not isinstance(part, dict) or part.get("type") != "tool_call_response" for part in parts)
+    )
 
 
 def meaning_of(span: Span) -> Span | LogRecord:
