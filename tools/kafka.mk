@@ -1,6 +1,6 @@
 # Apache Kafka and its client for the cluster tests.
 
-test-cluster: .tools/kafka/installed .tools/otelcol .venv/kafka-installed
+test-cluster: .tools/kafka/installed .venv/kafka-installed
 
 .venv/kafka-installed: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[kafka]'

@@ -1,0 +1,198 @@
+"""One replica on a real broker: odd messages, odd topics, credentials, back-pressure and leftovers."""
+
+import base64
+import json
+import random
+import time
+
+import pytest
+
+from collector.kafka.group import connect
+from collector.kafka.reader import Reader
+from collector.kafka.settings import KafkaSettings
+from collector.kafka.staging import Staging
+from faults.rig import Server
+from faults.server import HEALTHY
+from tests.support import otlp
+from tests.support.graphs import graphs_of, only_graph
+from tests.support.kafka import PASSWORD, Broker, needs_kafka
+from tests.support.ports import held_port
+from tests.support.program import run
+from tests.support.waiting import eventually
+
+pytestmark = needs_kafka
+
+KEY = otlp.TRACE_ID.encode()
+WHOLE_TRACE = otlp.request(otlp.span(2, 1), otlp.span(1))
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    with Broker(tmp_path_factory.mktemp("kafka")) as running:
+        yield running
+
+
+def delivered(replica, spans):
+    """Its metrics, once so many spans are placed and at the backend."""
+
+    def when_done():
+        time.sleep(0.2)
+        metrics = replica.metrics()
+        return metrics["spans_placed_total"] >= spans and not metrics["records_waiting"] and metrics
+
+    return eventually(when_done)
+
+
+def test_a_message_that_cannot_be_taken_is_set_aside_and_the_partition_moves_on(
+    broker, collect, backend, tmp_path
+):
+    topics = broker.topics(1, 1)
+    large = otlp.request(otlp.span(9, attributes={"text": "x" * 5000}))
+    values = b"\xff not protobuf", WHOLE_TRACE[:-3], large, None, WHOLE_TRACE
+    topics.produce(*((topics.spans, KEY, value) for value in values), (topics.logs, None, b'{"json": 1}'))
+    replica = collect(*topics.flags(), "--max-request", "4KiB")
+
+    metrics = delivered(replica, 2)
+    assert only_graph(backend.records).outline() == ["0 s1", "0.0 s2"]
+    assert metrics["kafka_messages_total"] == 6
+    assert metrics["kafka_set_aside_total.undecodable"] == 3
+    assert metrics["kafka_set_aside_total.too_large"] == 1
+    assert metrics[f"kafka_lag.0.{topics.spans}"] == topics.unread() == 0
+    lines = map(json.loads, (tmp_path / "data/rejected.jsonl").read_text().splitlines())
+    [first] = [line for line in lines if line["message"].startswith(f"{topics.spans}/0 at offset 0:")]
+    assert base64.b64decode(first["record"]["base64"]) == values[0]
+    replica.wait_for_log("cannot be decoded or are too large: see rejected.jsonl")
+
+
+def test_unkeyed_messages_and_unequal_topics_are_warned_of_once(broker, collect):
+    topics = broker.topics(2, 1)
+    topics.produce((topics.logs, None, otlp.request(otlp.log(1, "hello"))))
+    replica = collect(*topics.flags())
+    for trace in range(1, 4):
+        topics.produce((topics.spans, None, otlp.request(otlp.span(1, trace=trace))))
+        metrics = delivered(replica, trace)
+    assert metrics["kafka_unkeyed_total"] == 4
+    for warning in "partition_traces_by_id", "partition_logs_by_trace_id", "has 2 partitions and":
+        assert replica.log.count(warning) == 1
+
+
+def test_a_missing_logs_topic_does_not_stop_spans_and_is_read_once_it_is_made(broker, collect):
+    topics = broker.topics(1, 0)
+    topics.produce((topics.spans, KEY, WHOLE_TRACE))
+    replica = collect(*topics.flags(), "--kafka-options", "topic.metadata.refresh.interval.ms=500")
+    delivered(replica, 2)
+    replica.wait_for_log(f"WARNING .*{topics.logs}")
+    broker.create(topics.logs, 1)
+    topics.produce((topics.logs, KEY, otlp.request(otlp.log(1, "hello"))))
+    eventually(lambda: replica.metrics()["logs_received_total"] == 1)
+
+
+@pytest.mark.parametrize("password", [PASSWORD, "not-the-password"])
+def test_sasl_passes_through_and_no_password_is_logged(broker, collect, password):
+    topics = broker.topics(1, 1)
+    topics.produce((topics.spans, KEY, WHOLE_TRACE))
+    options = "security.protocol=sasl_plaintext", "sasl.mechanism=PLAIN", "sasl.username=bridge", "debug=all"
+    flags = [
+        word for option in (*options, f"sasl.password={password}") for word in ("--kafka-options", option)
+    ]
+    replica = collect(*topics.flags(), "--kafka", broker.sasl_address, *flags, "--log-level", "debug")
+    if password == PASSWORD:
+        delivered(replica, 2)
+    else:
+        replica.wait_for_log("WARNING .*Authentication failed")
+    assert replica.stop() == 0
+    assert password not in replica.log and "Sent GetTelemetrySubscriptions" not in replica.log
+
+
+def test_an_option_that_librdkafka_refuses_is_one_line(broker, tmp_path):
+    flags = "--kafka", broker.address, "--kafka-options", "sasl.pasword=hunter2", "--listen", "0"
+    outcome = run("collect", "--data-dir", tmp_path, "--grpc", "off", "--http", "off", *flags)
+    [line] = outcome.stderr.decode().splitlines()
+    assert outcome.returncode == 2 and "sasl.pasword" in line and "hunter2" not in line
+
+
+def test_back_pressure_pauses_partitions_and_loses_nothing(broker, collect, tmp_path):
+    topics, traces = broker.topics(16, 16), range(1, 161)
+
+    chance = random.Random(1)
+
+    def message(trace):
+        spans = [
+            otlp.span(n, int(n > 1), trace=trace, attributes={"n": chance.randbytes(15_000).hex()})
+            for n in range(1, 5)
+        ]
+        return topics.spans, f"{trace:032x}", otlp.request(*spans), {"partition": trace % 2}
+
+    topics.produce(*map(message, traces))
+    with held_port() as port:
+        server = Server(port, tmp_path / "records.jsonl")
+        flags = "--endpoint", f"http://127.0.0.1:{port}", "--max-disk", "4MiB"
+        replica = collect(*topics.flags(), *flags)
+        eventually(lambda: (now := replica.metrics())["refusing"] and now["kafka_paused"])
+        assert replica.metrics()[f"kafka_lag.0.{topics.spans}"] > 0 and topics.unread() > 0
+        try:
+            server.show(HEALTHY)
+            metrics = delivered(replica, 4 * len(traces))
+        finally:
+            server.stop()
+    assert metrics["spans_received_total"] == 4 * len(traces)
+    graphs = graphs_of((tmp_path / "records.jsonl").read_bytes())
+    assert [len(graph.steps) for graph in graphs.values()] == [4] * len(traces)
+
+
+class Crash(Exception):
+    pass
+
+
+def crash_around_commit(collector, topics, *, lands):
+    """Leaves the store as a SIGKILL would, just before or just after the commit of a staged batch."""
+    options = ("session.timeout.ms", "3000"), ("heartbeat.interval.ms", "300")
+    settings = KafkaSettings(topics.broker.address, topics.group, None, topics.spans, topics.logs, options)
+    staging = Staging(collector.engine)
+    group = connect(settings, staging.owner, collector.engine.notices)
+    commit = group.commit
+
+    def fatal_commit(positions):
+        if lands or not staging.staged:
+            commit(positions)
+        if staging.staged:
+            raise Crash
+
+    group.commit = fatal_commit
+    reader = Reader(collector.engine, staging, group, topics.spans, 1 << 20)
+    with pytest.raises(Crash):
+        eventually(reader.step)
+    group.close(leave=False)
+    collector.stop()
+
+
+@pytest.mark.parametrize("lands", [True, False])
+@pytest.mark.parametrize("taken_over", [True, False])
+def test_a_volume_left_with_staged_messages_drains_them_once(
+    broker, bench, collect, backend, tmp_path, lands, taken_over
+):
+    topics = broker.topics(1, 1)
+    topics.produce((topics.spans, KEY, WHOLE_TRACE))
+    crash_around_commit(bench(tmp_path / "left"), topics, lands=lands)
+    topics.produce((topics.spans, f"{7:032x}", otlp.request(otlp.span(1, trace=7))))
+    successors_share = 1 if lands else 3
+    drain = "drain", "--data-dir", tmp_path / "left", "--endpoint", backend.url
+
+    if taken_over:
+        delivered(collect(*topics.flags()), successors_share)
+        assert b"only Kafka knows" in run(*drain).stderr
+    outcome = run(*drain, *topics.flags())
+    assert outcome.returncode == 0, outcome.stderr
+    if not taken_over:
+        delivered(collect(*topics.flags()), successors_share)
+    assert sum(record["kind"] == "step" for record in backend.records) == 3
+    assert set(graphs_of(backend.records)) == {otlp.TRACE_ID, f"{7:032x}"}
+
+
+def test_drain_on_exit_hands_the_partitions_over_at_once(broker, collect, tmp_path):
+    topics = broker.topics(2, 2)
+    leaving = collect(*topics.flags(600), "--kafka-options", "max.poll.interval.ms=600000", "--drain-on-exit")
+    staying = collect(*topics.flags(), "--data-dir", tmp_path / "other")
+    eventually(lambda: staying.metrics()["kafka_partitions"] == leaving.metrics()["kafka_partitions"] == 2)
+    assert leaving.stop() == 0
+    eventually(lambda: staying.metrics()["kafka_partitions"] == 4, 20)

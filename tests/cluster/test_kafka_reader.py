@@ -1,0 +1,268 @@
+"""The reader against a group in memory, on a clock that the test moves. It needs no broker."""
+
+import subprocess
+import sys
+
+import pytest
+
+from collector.kafka.batch import Partition
+from collector.kafka.claims import MAX_CLAIMS, Claim, Position, Verdict
+from collector.kafka.group import Unanswered
+from collector.kafka.lanes import Lanes
+from collector.kafka.leftovers import settle_outside_group
+from collector.kafka.reader import Reader
+from collector.kafka.settings import KafkaSettings
+from collector.kafka.staging import Staging
+from collector.storage.clock import WaitClock
+from otel_bridge import configuration
+from otel_bridge.errors import BridgeError, SettingError
+from tests.support import otlp
+from tests.support.graphs import graphs_of, only_graph
+from tests.support.program import environment
+
+SPANS, LOGS = Partition("spans", 0), Partition("logs", 0)
+EPOCH = 1_000_000.0
+TICK = 0.25
+
+
+class Kafka:
+    def __init__(self):
+        self.messages = {SPANS: [], LOGS: []}
+        self.committed = dict.fromkeys(self.messages, Position(-1))
+
+    def write(self, partition, *items, at=0):
+        key = items[0].trace_id.hex().encode()
+        self.messages[partition].append((EPOCH + at, key, otlp.request(*items)))
+
+
+class Member:
+    """A replica, and its side of the group. `visible` bounds how far each partition can be fetched."""
+
+    def __init__(self, kafka, bench):
+        self.kafka, self.bench = kafka, bench
+        self.visible, self.commit_fault, self.is_away, self.is_listed = {}, None, False, False
+        self._join()
+
+    def _join(self):
+        self.staging = Staging(self.bench.engine)
+        self.reader = Reader(self.bench.engine, self.staging, self, "spans", 1 << 20, self._wall)
+        self.assign(SPANS, LOGS)
+
+    def _wall(self):
+        return EPOCH + self.bench.now
+
+    def assign(self, *partitions):
+        self.lanes = Lanes(partitions)
+        self._next = {partition: max(0, self.kafka.committed[partition].offset) for partition in partitions}
+
+    def crash(self):
+        self.bench.restart()
+        self.commit_fault = None
+        self._join()
+
+    def run(self, seconds):
+        for _ in range(round(seconds / TICK)):
+            try:
+                self.reader.step()
+            except Unanswered:
+                assert self.is_away or self.commit_fault
+            self.bench.advance(TICK)
+        self.bench.deliver()
+
+    def fetch(self, paused):
+        for partition in self._next.keys() - paused:
+            fetchable = self.kafka.messages[partition][: self.visible.get(partition)]
+            for offset in range(self._next[partition], len(fetchable)):
+                self.lanes.add(partition, offset, *fetchable[offset])
+            self._next[partition] = len(fetchable)
+            self.lanes.reached(partition, len(fetchable))
+
+    def ends(self, partitions):
+        return self._answer({partition: len(self.kafka.messages[partition]) for partition in partitions})
+
+    def positions(self, partitions):
+        return self._answer({partition: self.kafka.committed[partition] for partition in partitions})
+
+    def commit(self, positions):
+        fault = self.commit_fault if self.staging.staged else None
+        if fault != "refused":
+            self.kafka.committed |= {p: Position.read(at.offset, at.metadata) for p, at in positions.items()}
+        if fault:
+            raise Unanswered(fault)
+
+    def is_member(self):
+        return self.is_listed
+
+    def _answer(self, answer):
+        if self.is_away:
+            raise Unanswered("the broker is away")
+        return answer
+
+
+@pytest.fixture
+def kafka():
+    return Kafka()
+
+
+@pytest.fixture
+def member(kafka, bench, tmp_path):
+    return lambda name="first": Member(kafka, bench(tmp_path / name, settle=2))
+
+
+def steps(backend):
+    return [record["name"] for record in backend.records if record["kind"] == "step"]
+
+
+def with_commit_in_doubt(kafka, replica, fault):
+    kafka.write(SPANS, otlp.span(1))
+    replica.commit_fault = fault
+    replica.run(5)
+    assert replica.staging.messages == 1 and replica.bench.books["spans.received"] == 0
+    return replica
+
+
+@pytest.mark.parametrize("fault", ["refused", "answer lost"])
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_replica_that_keeps_its_partition_places_a_staged_span_once(kafka, member, backend, fault, crashes):
+    replica = with_commit_in_doubt(kafka, member(), fault)
+    replica.commit_fault = None
+    if crashes:
+        replica.crash()
+    replica.run(5)
+    assert steps(backend) == ["s1"] and replica.bench.books["spans.received"] == 1
+    assert kafka.committed[SPANS].offset == 1 and not replica.staging.staged
+
+
+@pytest.mark.parametrize("fault", ["refused", "answer lost"])
+@pytest.mark.parametrize("crashes", [False, True])
+def test_after_a_handover_one_replica_places_a_staged_span(kafka, member, backend, fault, crashes):
+    first = with_commit_in_doubt(kafka, member(), fault)
+    kafka.write(SPANS, otlp.span(2, trace=7))
+    member("second").run(5)
+    if crashes:
+        first.crash()
+    first.assign()
+    first.run(5)
+    assert sorted(steps(backend)) == ["s1", "s2"] and not first.staging.staged
+    assert first.bench.books["spans.placed"] == (fault == "answer lost")
+    assert otlp.TRACE_ID in graphs_of(backend.records)
+
+
+def test_with_the_claims_gone_a_staged_root_is_kept_off_the_trace_id(kafka, member, backend):
+    first = with_commit_in_doubt(kafka, member(), "refused")
+    kafka.committed[SPANS] = Position(0)
+    kafka.write(SPANS, otlp.span(2, 1))
+    member("second").run(5)
+    first.assign()
+    first.run(5)
+    graphs = graphs_of(backend.records)
+    assert graphs.pop(otlp.TRACE_ID).outline() == ["0 s1", "0.0 s2"]
+    assert [graph.outline() for graph in graphs.values()] == [["0 s1"]]
+    assert first.bench.books["kafka.doubted"] == 1
+
+
+def test_a_drain_keeps_an_uncommitted_batch_while_the_commit_could_still_land(kafka, member):
+    replica = with_commit_in_doubt(kafka, member(), "refused")
+    replica.is_listed = True
+
+    def land(_):
+        kafka.committed[SPANS] = kafka.committed[SPANS]._replace(offset=1)
+
+    settle_outside_group(replica.bench.engine, replica.staging, replica, 60, sleep=land)
+    assert replica.bench.books["spans.waiting"] == 1
+
+
+def test_a_drain_that_cannot_ask_kafka_fails_and_keeps_the_batch(kafka, member):
+    replica = with_commit_in_doubt(kafka, member(), "answer lost")
+    bench, replica.is_away = replica.bench, True
+    with pytest.raises(BridgeError, match="stay staged: the broker is away"):
+        settle_outside_group(bench.engine, replica.staging, replica, 60, lambda: bench.now, bench.advance)
+    assert Staging(bench.engine).messages == 1
+
+
+@pytest.mark.parametrize("late", [otlp.log(1, "late"), otlp.span(2, 1)], ids=["logs", "spans"])
+def test_lag_on_a_partition_is_not_silence(kafka, member, backend, late):
+    replica, behind = member(), LOGS if late.DESCRIPTOR.name == "LogRecord" else SPANS
+    kafka.write(SPANS, otlp.span(1))
+    kafka.write(behind, late, at=1)
+    replica.visible[behind] = len(kafka.messages[behind]) - 1
+    replica.run(30)
+    assert not backend.records and replica.reader.lags[behind] == 1
+    replica.visible.clear()
+    replica.run(4)
+    assert only_graph(backend.records).closing
+    assert replica.bench.books["spans.placed"] + replica.bench.books["logs.placed"] == 2
+
+
+def test_a_broker_that_is_away_is_not_silence(kafka, member, backend):
+    replica = member()
+    kafka.write(SPANS, otlp.span(1))
+    replica.run(1)
+    replica.is_away = True
+    replica.run(30)
+    assert not backend.records
+    kafka.write(SPANS, otlp.span(2, 1), at=31)
+    replica.is_away = False
+    replica.run(1)
+    assert not backend.records
+    replica.run(3)
+    assert steps(backend) == ["s1", "s2"]
+
+
+@pytest.mark.parametrize("seconds_a_message", [TICK, 3600])
+def test_a_replica_that_never_catches_up_still_places(kafka, member, seconds_a_message):
+    replica = member()
+    for number in range(1, 100):
+        kafka.write(SPANS, otlp.span(1, trace=number), at=(number - 100) * seconds_a_message)
+    for number in range(1, 61):
+        replica.visible[SPANS] = number
+        replica.run(TICK)
+    assert replica.bench.books["spans.waiting"] <= 2 / TICK + 2
+    assert replica.bench.books["spans.received"] == 60
+
+
+def test_a_partition_that_is_ahead_waits_for_the_others_and_is_paused():
+    lanes = Lanes([SPANS, LOGS])
+    for offset in range(40):
+        lanes.add(SPANS, offset, offset, b"", bytes(1 << 20))
+    lanes.add(LOGS, 0, 1.5, b"", b"")
+    assert [message.time for _, message in lanes.ready()] == [0, 1, 1.5]
+    assert lanes.full(set()) == {SPANS} and lanes.taken_until() == 1.5
+
+
+def test_a_rationed_clock_runs_neither_past_its_ration_nor_faster_than_time():
+    moments = [0]
+    clock = WaitClock(100, lambda: moments[-1])
+    clock.ration(3600, most=2)
+    moments.append(1)
+    assert clock.now() == 101
+    moments.append(50)
+    clock.ration(1, most=2)
+    assert clock.now() == 102
+    moments.append(60)
+    assert clock.now() == 103
+
+
+def test_claims_outlast_many_handovers_and_fit_in_the_metadata():
+    position = Position(-1).claimed("us", 5)._replace(offset=9)
+    for number in range(MAX_CLAIMS):
+        assert position.verdict(Claim("us", 5), 9) is Verdict.OURS
+        position = Position.read(position.offset, position.claimed(f"{number:016x}", 2**62).metadata)
+    assert position.verdict(Claim("us", 5), 9) is Verdict.UNKNOWN
+    assert len(position.metadata) <= 1200
+    assert Position.read(3, "someone else's a@1") == Position(3)
+
+
+@pytest.mark.parametrize("key", ["enable.auto.commit", "topic.auto.offset.reset", "group.id"])
+def test_an_option_that_would_break_a_guarantee_is_refused_without_showing_values(key):
+    with pytest.raises(SettingError, match=f"{key} cannot be set") as refusal:
+        configuration.load(KafkaSettings, {"kafka_options": ["sasl.password=hunter2", f"{key}=x"]}, {})
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_without_the_extra_kafka_is_one_line(tmp_path):
+    hide = "import sys; sys.modules['confluent_kafka'] = None; from collector.cli import main; exit(main())"
+    flags = "--kafka", "127.0.0.1:9", "--data-dir", tmp_path, "--listen", "0"
+    command = [sys.executable, "-c", hide, "collect", *flags]
+    outcome = subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=60)
+    assert outcome.stderr == "otel-bridge: kafka needs an extra: pip install 'otel-bridge[kafka]'\n"
