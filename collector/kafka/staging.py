@@ -1,6 +1,5 @@
 """Keeps batches on disk, out of reach of placing, until Kafka says that they are ours."""
 
-import base64
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,10 +10,10 @@ import msgspec
 from collector.engine import STOPPING, Busy, Engine
 from collector.kafka.batch import Batch, Partition
 from collector.kafka.claims import Claim, Position, Verdict
+from collector.kafka.set_aside import FILE_NAME, set_aside
 from collector.storage.store import for_each_of
 from otel_bridge.assembly.ledger import Ledger
 from otel_bridge.books import Books
-from otel_bridge.delivery.outbox import Rejected
 from otel_bridge.notices import logger
 
 # By signal, the Kafka exporter's setting that keys messages by trace id.
@@ -77,7 +76,7 @@ class Staging:
 
         with self._turn():
             # Before the transaction, so that a crash repeats a line rather than loses it.
-            self._engine.rejected_file.append([line for batch in kept for line in _set_aside(batch)])
+            set_aside(self._engine, kept)
             self._engine.admit([batch.intake() for batch in kept], books, unstage)
             for partition in settled:
                 del self.staged[partition]
@@ -101,7 +100,7 @@ class Staging:
         for batch in kept:
             if batch.faults:
                 notices.tally(
-                    f"%d messages of {batch.topic} cannot be decoded or are too large: see rejected.jsonl",
+                    f"%d messages of {batch.topic} cannot be decoded or are too large: see {FILE_NAME}",
                     len(batch.faults),
                 )
             if batch.unkeyed:
@@ -124,17 +123,6 @@ def _counted(batches: list[Batch]) -> Books:
         books.update({"kafka.messages": batch.messages, "kafka.unkeyed": batch.unkeyed})
         books.update(f"kafka.set_aside.{fault.kind}" for fault in batch.faults)
     return books
-
-
-def _set_aside(batch: Batch) -> list[Rejected]:
-    lines = []
-    for fault in batch.faults:
-        where = f"{batch.topic}/{batch.number} at offset {fault.offset}"
-        kept = {"size_bytes": fault.size, "base64": base64.b64encode(fault.beginning).decode()}
-        lines.append(
-            Rejected(0, msgspec.json.encode(kept), f"kafka_{fault.kind}", f"{where}: {fault.reason}")
-        )
-    return lines
 
 
 def _keep_off_trace_ids(connection: sqlite3.Connection, trace_ids: list[bytes], books: Books) -> None:

@@ -58,10 +58,10 @@ def test_a_message_that_cannot_be_taken_is_set_aside_and_the_partition_moves_on(
     assert metrics["kafka_set_aside_total.undecodable"] == 3
     assert metrics["kafka_set_aside_total.too_large"] == 1
     assert metrics[f"kafka_lag.0.{topics.spans}"] == topics.unread() == 0
-    lines = map(json.loads, (tmp_path / "data/rejected.jsonl").read_text().splitlines())
-    [first] = [line for line in lines if line["message"].startswith(f"{topics.spans}/0 at offset 0:")]
-    assert base64.b64decode(first["record"]["base64"]) == values[0]
-    replica.wait_for_log("cannot be decoded or are too large: see rejected.jsonl")
+    lines = map(json.loads, (tmp_path / "data/set-aside.jsonl").read_text().splitlines())
+    [first] = [line for line in lines if (line["topic"], line["offset"]) == (topics.spans, 0)]
+    assert base64.b64decode(first["base64"]) == values[0]
+    replica.wait_for_log("cannot be decoded or are too large: see set-aside.jsonl")
 
 
 def test_unkeyed_messages_and_unequal_topics_are_warned_of_once(broker, collect):
@@ -196,3 +196,16 @@ def test_drain_on_exit_hands_the_partitions_over_at_once(broker, collect, tmp_pa
     eventually(lambda: staying.metrics()["kafka_partitions"] == leaving.metrics()["kafka_partitions"] == 2)
     assert leaving.stop() == 0
     eventually(lambda: staying.metrics()["kafka_partitions"] == 4, 20)
+
+
+def test_a_replica_whose_name_was_taken_joins_again(broker, collect, tmp_path):
+    topics = broker.topics(1, 1)
+    flags = *topics.flags(), "--kafka-instance", "twin"
+    first = collect(*flags)
+    first.wait_for_log("Kafka gave twin")
+    second = collect(*flags, "--data-dir", tmp_path / "other")
+    first.wait_for_log("WARNING .*fenced")
+    second.stop()
+    topics.produce((topics.spans, KEY, WHOLE_TRACE))
+    delivered(first, 2)
+    assert "Traceback" not in first.log

@@ -221,6 +221,19 @@ def test_a_replica_that_never_catches_up_still_places(kafka, member, seconds_a_m
     assert replica.bench.books["spans.received"] == 60
 
 
+def test_a_flood_of_bad_messages_is_counted_and_takes_bounded_room(kafka, bench, backend, tmp_path):
+    replica = Member(kafka, bench(max_disk="1MiB", settle=1))
+    kafka.messages[SPANS] += [(EPOCH, b"", b"\xff" * 20_000)] * 100
+    kafka.write(SPANS, otlp.span(1, attributes={"text": "x" * 70_000}))
+    kafka.write(SPANS, otlp.span(2))
+    replica.run(10)
+    books = replica.bench.books
+    assert (books["kafka.set_aside.undecodable"], books["kafka.set_aside.too_large"]) == (100, 1)
+    assert steps(backend) == ["s2"]
+    sizes = [file.stat().st_size for file in (tmp_path / "data").glob("set-aside*")]
+    assert len(sizes) == 2 and max(sizes) <= (1 << 20) // 64
+
+
 def test_a_partition_that_is_ahead_waits_for_the_others_and_is_paused():
     lanes = Lanes([SPANS, LOGS])
     for offset in range(40):
