@@ -2,7 +2,7 @@
 
 from otel_bridge.conventions.translation import Translator
 from tests.support.assembly import converted
-from tests.support.otlp import REMOTE_PARENT, TRACE_ID, log, span
+from tests.support.otlp import LOCAL_PARENT, REMOTE_PARENT, TRACE_ID, log, span
 
 
 def test_a_whole_trace_is_placed_after_ten_seconds_of_silence(timeline):
@@ -157,3 +157,14 @@ def test_a_span_that_cannot_be_translated_is_lost_alone(timeline, monkeypatch):
     time.send(span(1), span(2, 1), span(3, 2))
     time.wait(10)
     assert (time.graph.outline(), time.graph.lost) == (["0 s1", "0.0 s2 …", "0.0.0 s3"], 1)
+
+
+def test_a_logfire_pending_span_of_a_server_is_a_root_and_no_loss(timeline):
+    marks = {"logfire.span_type": "pending_span", "logfire.pending_parent_id": f"{1:016x}"}
+    time = timeline()
+    time.send(span(12, 2, "s2", attributes=marks, kind="SPAN_KIND_SERVER", flags=LOCAL_PARENT), span(3, 2))
+    time.wait(31)
+    assert time.graph.outline() == ["0 s2 …", "0.0 s3"]
+    time.send(span(2, 1, kind="SPAN_KIND_SERVER", flags=REMOTE_PARENT))
+    time.wait(11)
+    assert (time.graph.outline(), time.graph.lost) == (["0 s2", "0.0 s3"], 0)

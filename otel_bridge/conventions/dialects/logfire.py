@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from otel_bridge.conventions.dialects.dialect import Dialect
 from otel_bridge.conventions.dialects.genai import CHOICE
 from otel_bridge.records.canonical import parse_structure
-from otel_bridge.spans import RUNNING, Attributes, LogRecord, Span
+from otel_bridge.spans import CONSUMER, RUNNING, SERVER, Attributes, LogRecord, Span
 
 SPAN_TYPE = "logfire.span_type"
 _MARKS = ("logfire.", "pydantic_ai.")
@@ -67,7 +67,13 @@ def meaning_of(span: Span) -> Span | LogRecord:
         own_keys = (SPAN_TYPE, "logfire.pending_parent_id")
         attributes = {key: value for key, value in span.attributes.items() if key not in own_keys}
         return replace(
-            span, span_id=span.parent_id, parent_id=parent_id, attributes=attributes, state=RUNNING
+            span,
+            span_id=span.parent_id,
+            parent_id=parent_id,
+            # Its flags describe the real span, so only its kind says where that span's parent is.
+            parent_is_remote=bool(parent_id) and span.kind in (SERVER, CONSUMER),
+            attributes=attributes,
+            state=RUNNING,
         )
     if span_type != "log":
         return span
