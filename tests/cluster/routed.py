@@ -1,0 +1,129 @@
+"""The chart's routing mode as processes on loopback, and traffic whose traces stay open for a while."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from unittest import mock
+
+from collector.otlp.intake import TRACES, split
+from faults.senders import Senders
+from tests.support import chart, go_collector
+from tests.support.ports import held_port
+from tests.support.program import Program, run
+from tests.support.waiting import eventually
+
+needs_router = go_collector.needs_tool("the router's Collector", ".tools/router")
+
+# Not text that YAML or a shell would leave alone.
+TOKEN = "0x10#$t"
+SECRETS = {"link": {"token": TOKEN}, "backend": {"api-key": "the-key"}}
+_WAITS = {"settle": 3, "orphan_wait": 8, "max_wait": 8}
+_TICK_SECONDS = 0.2
+_OPEN_TICKS = 6
+_NOTHING_REFUSED = b"\n\0"
+
+
+def start_router(config, directory, **variables):
+    with mock.patch.object(go_collector, "BINARY", go_collector.TOOLS / "router"):
+        return go_collector.GoCollector(config, directory, **variables)
+
+
+class _RouterSenders(Senders):
+    """The Go Collector says that it refused nothing with an empty `partial_success`."""
+
+    def _deliver(self, send, request):
+        super()._deliver(lambda each: b"" if (reply := send(each)) == _NOTHING_REFUSED else reply, request)
+
+
+class Replica(Program):
+    @property
+    def http_url(self):
+        return "http://" + self.wait_for_log(r"health and metrics on ([\w.:]+)", 0)[1]
+
+
+class Cluster(ExitStack):
+    """Ports stay the same across restarts, as the addresses of Services do."""
+
+    def __init__(self, directory, endpoint, **values):
+        super().__init__()
+        self._directory = directory
+        self._values = {
+            "endpoint": endpoint,
+            "secrets": {"receiverToken": "link", "apiKey": "backend"},
+            "settings": _WAITS,
+        } | values
+        self._objects = chart.render(**self._values)
+        self._grpc, self._http, *ports = (self.enter_context(held_port()) for _ in range(6))
+        self._addresses = [f"127.0.0.1:{port}" for port in ports]
+        self.replicas, self.router = {}, None
+        self.senders = _RouterSenders(self._grpc, self._http, seed=1)
+        self.callback(self.senders.close)
+        self.background = self.enter_context(ThreadPoolExecutor())
+
+    def start(self, *ordinals):
+        list(self.background.map(self.start_replica, ordinals))
+
+    def start_replica(self, ordinal):
+        root, address = self._directory / f"pod-{ordinal}", self._addresses[ordinal]
+        pod = chart.replica(self._objects, ordinal, root, secrets=SECRETS, grpc=address)
+        self.replicas[ordinal] = Replica(*pod.arguments, **pod.variables)
+
+    def route(self, **values):
+        """Replaces the router with the one that these further values give."""
+        config = chart.router_config(self._addresses, **self._values | values)
+        listeners = config["receivers"]["otlp"]["protocols"]
+        listeners["grpc"]["endpoint"] = f"127.0.0.1:{self._grpc}"
+        listeners["http"]["endpoint"] = f"127.0.0.1:{self._http}"
+        if self.router:
+            self.router.stop()
+        self.router = start_router(config, self._directory / "router", OTEL_BRIDGE_RECEIVER_TOKEN=TOKEN)
+
+    def drain(self, ordinal):
+        objects = chart.render(**self._values, drain={"ordinals": [ordinal]})
+        job = chart.drain_job(objects, ordinal, self._directory / f"pod-{ordinal}", secrets=SECRETS)
+        return run(*job.arguments, **job.variables)
+
+    def wait_until_delivered(self, backend, spans):
+        def is_done():
+            time.sleep(0.3)
+            books = [replica.metrics() for replica in self.replicas.values()]
+            is_empty = not any(each["spans_waiting"] or each["records_waiting"] for each in books)
+            return is_empty and sum(record["kind"] == "step" for record in backend.records) >= spans
+
+        self.senders.finish()
+        eventually(is_done, 90)
+
+    def __exit__(self, *failure):
+        try:
+            return super().__exit__(*failure)
+        finally:
+            for program in filter(None, (self.router, *self.replicas.values())):
+                program.kill()
+
+
+class Traffic:
+    """Each tick begins one round of traces with half of their children, and ends an earlier round."""
+
+    def __init__(self, workload, senders):
+        self._senders = senders
+        self._beginnings = [requests[:2] for requests in workload.rounds]
+        self._endings = [requests[2:] for requests in workload.rounds]
+        self._tick = 0
+
+    def send(self, ticks):
+        for _ in range(ticks):
+            ended = self._tick - _OPEN_TICKS
+            self._senders.release(self._beginnings[self._tick : self._tick + 1])
+            self._senders.release(self._endings[ended : ended + 1] if ended >= 0 else [])
+            self._tick += 1
+            time.sleep(_TICK_SECONDS)
+
+    def send_the_rest(self):
+        self.send(len(self._endings) + _OPEN_TICKS - self._tick)
+
+    def open_traces(self):
+        """The ids of those with some spans acknowledged, and others still to be sent."""
+        self._senders.finish()
+        begun = self._beginnings[max(0, self._tick - _OPEN_TICKS) : self._tick]
+        bodies = [request.body for requests in begun for request in requests if request.signal is TRACES]
+        return {trace_id.hex() for body in bodies for trace_id in split(TRACES, body).by_trace}

@@ -1,0 +1,149 @@
+"""The chart, held against Helm, a real API server and our own collector; and the Compose file."""
+
+import json
+import subprocess
+
+import pytest
+
+from collector.cli import COMMANDS
+from collector.cli.flags import parse
+from collector.kafka.settings import KafkaSettings
+from tests.cluster.api_server import ApiServer
+from tests.cluster.routed import SECRETS, TOKEN, Replica, needs_router, start_router
+from tests.support import chart
+from tests.support.chart import CHART, NAME, helm, render
+from tests.support.otlp import request, span
+from tests.support.ports import held_port
+from tests.support.program import REPOSITORY, environment, run
+
+pytestmark = chart.needs_helm
+
+WITH_SECRETS = {"secrets": {"apiKey": "backend", "receiverToken": "link"}, "drain": {"ordinals": [3]}}
+KAFKA = {
+    "brokers": ["kafka.test:9093"],
+    "tls": {"enabled": True, "caSecret": "ca"},
+    "sasl": {"secret": "login"},
+    "options": {"session.timeout.ms": 1200000},
+}
+MODES = {"plain": {}, "routing": WITH_SECRETS, "kafka": WITH_SECRETS | {"mode": "kafka", "kafka": KAFKA}}
+
+
+@pytest.fixture(scope="module")
+def api(tmp_path_factory):
+    with ApiServer(tmp_path_factory.mktemp("kubernetes")) as server:
+        server.start()
+        yield server
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_it_lints_and_the_api_server_takes_it_as_restricted(api, mode):
+    linted = helm("lint", "--strict", CHART, **MODES[mode])
+    assert linted.returncode == 0, linted.stdout
+    namespace = api.restricted_namespace(mode)
+    rendered = helm("template", NAME, CHART, "--namespace", namespace, **MODES[mode])
+    objects = chart.objects_in(rendered.stdout)
+    assert ("StatefulSet", NAME) in objects, rendered.stderr
+    for each in objects.values():
+        api.create(each, namespace, dryRun="All")
+
+
+def test_scaling_down_leaves_the_ring_first_and_then_drains_the_volume(api):
+    namespace = api.restricted_namespace("scaling")
+
+    def upgrade(*flags, **values):
+        command = "upgrade", "--install", NAME, CHART, "--namespace", namespace, "--output=json", *flags
+        return helm(*command, kubeconfig=api.kubeconfig, **values)
+
+    def jobs(outcome):
+        assert outcome.returncode == 0, outcome.stderr
+        return [hook["name"] for hook in json.loads(outcome.stdout).get("hooks", ())]
+
+    assert jobs(upgrade(replicas=4)) == []
+    spec = render()["StatefulSet", NAME]["spec"]["volumeClaimTemplates"][0]["spec"]
+    for name in f"data-{NAME}-2", f"data-{NAME}-3", f"data-{NAME}-other-4":
+        claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}}
+        api.create(claim | {"spec": spec}, namespace)
+    assert "first upgrade with retiring=1" in upgrade(replicas=3).stderr
+    assert jobs(upgrade(replicas=3, retiring=1)) == []
+    # With no kubelet, a job would never end.
+    assert jobs(upgrade("--dry-run=server", replicas=3)) == [f"{NAME}-drain-3"]
+
+
+def test_scaling_restarts_no_replica_and_a_new_replica_version_no_router():
+    def template(kind, name, **values):
+        return render(**values)[kind, name]["spec"]["template"]
+
+    assert template("StatefulSet", NAME) == template("StatefulSet", NAME, replicas=5, retiring=1)
+    router = "Deployment", f"{NAME}-router"
+    changes = {"image": {"tag": "next"}, "settings": {"settle": 20}, "retiring": 1}
+    assert template(*router) == template(*router, **changes) != template(*router, replicas=4)
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"endpoint": ""}, "set endpoint"),
+        ({"mode": "kafka"}, "set kafka.brokers"),
+        ({"replica": 2}, "replica"),
+        ({"settings": {"drain_on_exit": True}}, "would split traces"),
+        ({"settings": {"data_dir": "/elsewhere"}}, "the chart sets data_dir"),
+        ({"drain": {"ordinals": [2]}}, "still runs"),
+    ],
+)
+def test_bad_values_are_refused(values, complaint):
+    outcome = helm("template", NAME, CHART, **values)
+    assert outcome.returncode != 0 and complaint in outcome.stderr
+
+
+def test_the_rendered_replica_runs_and_the_rendered_job_drains_it_alike(backend, tmp_path):
+    settings = {"settle": "1h", "redact_keys": ["card*"], "max_trace_spans": 2000000}
+    objects = render(endpoint=backend.url, settings=settings, **WITH_SECRETS)
+    pod = chart.replica(objects, 3, tmp_path, secrets=SECRETS)
+    replica = Replica(*pod.arguments, **pod.variables)
+    try:
+        for probe in "startupProbe", "livenessProbe", "readinessProbe":
+            assert replica.get(pod.container[probe]["httpGet"]["path"]).status_code == 200
+        body = request(span(1, attributes={"card": "4111-1111"}))
+        replica.send_grpc(body, metadata=[("authorization", f"Bearer {TOKEN}")])
+    finally:
+        assert replica.stop() == 0
+    assert backend.records == [] and "anyone who can reach" not in replica.log
+
+    job = chart.drain_job(objects, 3, tmp_path, secrets=SECRETS)
+    assert run(*job.arguments, **job.variables).returncode == 0
+    assert backend.graph().outline() == ["0 s1"] and "4111-1111" not in json.dumps(backend.records)
+
+
+@pytest.mark.parametrize("make", [chart.replica, chart.drain_job])
+def test_kafka_settings_and_an_awkward_password_reach_the_program(make, tmp_path, monkeypatch):
+    password = "a\"b\\c'd,e=f'"
+    secrets = SECRETS | {"login": {"username": "bridge", "password": password}, "ca": {"ca.crt": ""}}
+    pod = make(render(**MODES["kafka"]), 3, tmp_path, secrets=secrets)
+    for name, value in pod.variables.items():
+        monkeypatch.setenv(name, value)
+    settings = parse(COMMANDS, pod.arguments)[1].settings(KafkaSettings)
+    assert settings.kafka == "kafka.test:9093"
+    assert dict(settings.kafka_options) == {
+        "security.protocol": "SASL_SSL",
+        "sasl.mechanism": "SCRAM-SHA-512",
+        "sasl.username": "bridge",
+        "sasl.password": password,
+        "ssl.ca.location": f"{tmp_path}/etc/kafka-ca/ca.crt",
+        "session.timeout.ms": "1200000",
+    }
+
+
+@needs_router
+def test_the_kafka_router_starts_with_tls_and_sasl(tmp_path):
+    with held_port() as port:
+        kafka = KAFKA | {"brokers": [f"127.0.0.1:{port}"], "tls": {"enabled": True}}
+        config = chart.router_config(mode="kafka", kafka=kafka)
+        start_router(config, tmp_path, KAFKA_USERNAME="bridge", KAFKA_PASSWORD="0123").kill()
+
+
+def test_the_compose_file_is_valid_and_its_command_is_ours(tmp_path):
+    command = [chart.KUBERNETES / "docker-compose", "--file=deploy/compose.yaml", "config", "--format=json"]
+    described = subprocess.check_output(command, cwd=REPOSITORY, env=environment(HOME=str(tmp_path)))
+    [service] = json.loads(described)["services"].values()
+    assert parse(COMMANDS, service["command"])[0] is COMMANDS["collect"]
+    assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
