@@ -311,3 +311,19 @@ def test_a_signal_handler_or_finalizer_may_interrupt_an_export(backend, interrup
     app(code, backend.url)
     names = {record["name"] for record in backend.records if record["kind"] == "step"}
     assert names == ({"outer", "inner"} if "inner" in interruption else {"outer"})
+
+
+def test_a_logging_handler_that_makes_spans_does_not_hang_on_a_rejection(backend):
+    backend.rejects = lambda record: record["kind"] == "value"
+    code = """
+        import logging
+        provider.add_span_processor(SimpleSpanProcessor(ExecutionGraphExporter()))
+        class Spanning(logging.Handler):
+            def emit(self, record):
+                if record.name == "root":
+                    tracer.start_span("log").end()
+        logging.getLogger().addHandler(Spanning())
+        logging.warning("hello")
+    """
+    app(code, backend.url)
+    assert backend.graph().lost == 1

@@ -81,28 +81,30 @@ class Dispatcher:
         while batch := self._next_batch():
             try:
                 rejected = self._deliver(batch)
+                self._report(rejected)
                 with self._work:
                     if not self._stopped:
                         self._outbox.settle(batch, rejected)
-                    self._succeeded(batch, rejected)
+                    self._succeeded(batch)
             except Unanswered as failure:
                 self._failed(batch, failure)
             except Exception as error:
                 self._failed(batch, Unanswered(f"{type(error).__name__}: {error}", may_be_content=True))
 
     def _next_batch(self) -> list[Label]:
-        with self._work:
-            while not self._stopped:
-                now = time.monotonic()
-                wake_at = self._schedule.next_change(now)
-                try:
+        while True:
+            try:
+                with self._work:
+                    now = time.monotonic()
+                    if self._stopped:
+                        return []
                     if batch := self._claim(now):
                         return batch
-                except Exception as error:
-                    self._notices.warn("outbox", "cannot read the outbox: %s", error)
-                    wake_at = now + 1
-                self._work.wait(None if wake_at is None else wake_at - now)
-        return []
+                    wake_at = self._schedule.next_change(now)
+                    self._work.wait(None if wake_at is None else wake_at - now)
+            except Exception as error:
+                self._notices.warn("outbox", "cannot read the outbox: %s", error)
+                time.sleep(1)
 
     def _claim(self, now: float) -> list[Label]:
         if not self._schedule.may_send(now):
@@ -135,7 +137,8 @@ class Dispatcher:
             for r in rejections
         ]
 
-    def _succeeded(self, batch: Sequence[Label], rejected: Sequence[Rejected]) -> None:
+    def _report(self, rejected: Sequence[Rejected]) -> None:
+        """Never under the lock: the app's logging handler may be ending a span, and waiting for it."""
         if rejected:
             first = rejected[0]
             self._notices.warn("rejected", "the backend rejected a record: %s: %s", first.code, first.message)
@@ -143,6 +146,8 @@ class Dispatcher:
         if self._schedule.failures and time.monotonic() >= self._quiet_until:
             self._quiet_until = time.monotonic() + QUIET_SECONDS
             logger.info("%s is taking records again", self._backend.name)
+
+    def _succeeded(self, batch: Sequence[Label]) -> None:
         self._schedule.succeeded(batch, time.monotonic())
         self._sending -= 1
         self.successes += 1

@@ -15,18 +15,17 @@ from otel_bridge.assembly.parcels import Parcel
 from otel_bridge.books import LOGS, SPANS, Books
 from otel_bridge.delivery.dispatcher import Dispatcher
 from otel_bridge.delivery.outbox import MemoryOutbox
-from otel_bridge.delivery.protocol import SENDER_THREAD, Backend
+from otel_bridge.delivery.protocol import Backend
 from otel_bridge.notices import Notices, logger
 from otel_bridge.sdk.reading import Reader
+from otel_bridge.sdk.reentry import PLACER_THREAD, Callers, on_another_thread
 from otel_bridge.settings import DeliverySettings, GraphSettings, ProcessSettings, WaitSettings
 from otel_bridge.spans import ENDED, RUNNING, Span
 
 Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 
 EXPORT_WAIT_SECONDS = 2.0
 _TICK_SECONDS = 0.5
-_PLACER_THREAD = "otel-bridge-placer"
 _WAKE_AT_LENGTH = 512
 # An ended SDK span holds about this much, and is not weighed until it is read.
 _BYTES_PER_HANDED_OVER = 4096
@@ -63,8 +62,7 @@ class Pipeline:
             self._outbox, Backend(options.delivery), options.delivery, self._notices
         )
         self._lock = threading.Lock()
-        # The app's threads that are inside a call of ours, and so may hold one of our locks.
-        self._callers: set[int] = set()
+        self._callers = Callers()
         # Losses are logged once the lock is free: a logging handler may be waiting for it to make a span.
         self._unreported: deque[Books] = deque()
         self._wake = threading.Event()
@@ -72,7 +70,7 @@ class Pipeline:
         self.is_ticking = False
         self._gave_up_at_success = -1
         self._flushes: deque[threading.Event] = deque()
-        self._thread = threading.Thread(target=self._run, name=_PLACER_THREAD, daemon=True)
+        self._thread = threading.Thread(target=self._run, name=PLACER_THREAD, daemon=True)
         with contextlib.suppress(RuntimeError):  # None can start while the interpreter exits.
             self._thread.start()
 
@@ -106,37 +104,24 @@ class Pipeline:
 
     def export(self, sources: Sequence[ReadableSpan]) -> bool:
         """Places what can be placed, and gives a healthy server a moment to take it."""
-        if self._is_interrupting():
+        if self._callers.is_reentry():
             for source in sources:
                 self.hand_over_span(source)
             return True
-        return self._as_caller(self._export, sources)
+        return self._callers.enter(self._export, sources)
 
     def flush(self, timeout: float) -> bool:
         """Whether all that could be placed reached the server in time. Never overstays `timeout`."""
-        if self._is_interrupting():
-            return bool(_on_another_thread(self._flush, min(timeout, EXPORT_WAIT_SECONDS)))
-        return self._as_caller(self._flush, timeout)
+        if self._callers.is_reentry():
+            return bool(on_another_thread(self._flush, min(timeout, EXPORT_WAIT_SECONDS)))
+        return self._callers.enter(self._flush, timeout)
 
     def shut_down(self, timeout: float) -> None:
         timeout = min(timeout, self._options.delivery.shutdown_timeout)
-        if self._is_interrupting():
-            _on_another_thread(self._shut_down, timeout)
+        if self._callers.is_reentry():
+            on_another_thread(self._shut_down, timeout)
         else:
-            self._as_caller(self._shut_down, timeout)
-
-    def _is_interrupting(self) -> bool:
-        """A signal handler, a finalizer or a logging handler can call us from the middle of our own code."""
-        return threading.get_ident() in self._callers or threading.current_thread().name.startswith(
-            (_PLACER_THREAD, SENDER_THREAD)
-        )
-
-    def _as_caller(self, call: Callable[[Item], Outcome], argument: Item) -> Outcome:
-        try:
-            self._callers.add(threading.get_ident())
-            return call(argument)
-        finally:
-            self._callers.discard(threading.get_ident())
+            self._callers.enter(self._shut_down, timeout)
 
     def _export(self, sources: Sequence[ReadableSpan]) -> bool:
         deadline = time.monotonic() + EXPORT_WAIT_SECONDS
@@ -304,16 +289,6 @@ class Pipeline:
             return
         if not dispatcher.wait_until(lambda: done() or bool(dispatcher.trouble), deadline - time.monotonic()):
             self._gave_up_at_success = dispatcher.successes
-
-
-def _on_another_thread(call: Callable[[float], Outcome], timeout: float) -> Outcome | None:
-    """None if time runs out, as when the interrupted code holds a lock that `call` needs."""
-    outcomes: list[Outcome] = []
-    thread = threading.Thread(target=lambda: outcomes.append(call(timeout)), name=_PLACER_THREAD, daemon=True)
-    with contextlib.suppress(RuntimeError):  # None can start while the interpreter exits.
-        thread.start()
-        thread.join(timeout)
-    return outcomes[0] if outcomes else None
 
 
 def _drained(queue: deque[Item]) -> list[Item]:
