@@ -51,10 +51,6 @@ _FIXED = {
 }
 
 
-class _Revoked(Exception):
-    """Breaks off a fetch, which would otherwise mix messages from before and after a rebalance."""
-
-
 class Client:
     def __init__(self, settings: KafkaSettings, instance: str, notices: Notices) -> None:
         self.lanes: Lanes | None = None
@@ -65,6 +61,9 @@ class Client:
         self._secrets = [value for key, value in settings.kafka_options if value and _SECRET_KEY.search(key)]
         self._options = _DEFAULTS | dict(settings.kafka_options) | {"bootstrap.servers": settings.kafka}
         self._paused: set[Partition] = set()
+        # Their messages are ignored until they are moved to an offset, or with None to the committed one.
+        self._rewinds: dict[Partition, int | None] = {}
+        self._gaps_checked: dict[Partition, int] = {}
         self._is_subscribed = self._has_failed = self._has_compared_topics = False
         try:
             self._consumer = self._new_consumer()
@@ -72,16 +71,24 @@ class Client:
             raise SettingError(f"bad value for kafka-options: {self._told(error)}") from None
 
     def fetch(self, paused: set[Partition]) -> None:
-        with contextlib.suppress(_Revoked), self._asking("read"):
+        with self._asking("read"):
             if self._has_failed:
                 self._start_again()
             if not self._is_subscribed:
                 self._consumer.subscribe(self._topics, on_assign=self._assigned, on_revoke=self._revoked)
                 self._is_subscribed = True
             self._pause(paused)
-            self._hold(self._consumer.consume(_FETCH_MESSAGES, _FETCH_SECONDS))
+            try:
+                self._hold(self._consumer.consume(_FETCH_MESSAGES, _FETCH_SECONDS))
+            except Exception:
+                self.rejoin()
+                raise
+            self._rewind()
             if self.lanes and not self._has_compared_topics:
                 self._compare_topics()
+
+    def rejoin(self) -> None:
+        self.lanes, self._has_failed = None, True
 
     def ends(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
         asked = [_library.TopicPartition(*partition, _library.OFFSET_END) for partition in partitions]
@@ -112,7 +119,7 @@ class Client:
         with contextlib.suppress(_library.KafkaException):
             if leave and self._is_subscribed:
                 self._leave()
-        with contextlib.suppress(_Revoked, _library.KafkaException):
+        with contextlib.suppress(_library.KafkaException, RuntimeError):
             self._consumer.close()
 
     def log(self, level: int, template: str, *parts: object) -> None:
@@ -140,23 +147,22 @@ class Client:
         self._consumer.unsubscribe()
         deadline = time.monotonic() + _ANSWER_SECONDS
         while self.lanes and time.monotonic() < deadline:
-            with contextlib.suppress(_Revoked):
-                self._consumer.consume(1, _FETCH_SECONDS)
+            self._consumer.consume(1, _FETCH_SECONDS)
         self._consumer.consume(1, 5 * _FETCH_SECONDS)
 
     def _assigned(self, _: Any, assigned: list[Any]) -> None:
         partitions = sorted(Partition(each.topic, each.partition) for each in assigned)
         self.lanes, self._has_compared_topics = Lanes(partitions), False
+        # One call of `consume` can return messages from both before and after a rebalance.
+        self._rewinds, self._gaps_checked = dict.fromkeys(partitions), {}
         names = ", ".join(f"{topic}/{number}" for topic, number in partitions)
         logger.info("Kafka gave %s these partitions: %s", self._instance, names or "none")
 
-    def _revoked(self, consumer: Any, _: list[Any]) -> None:
+    def _revoked(self, *_: Any) -> None:
         self.lanes = None
         with contextlib.suppress(_library.KafkaException):
             # A pause would outlast the assignment.
             self._pause(set())
-        consumer.unassign()
-        raise _Revoked
 
     def _pause(self, paused: set[Partition]) -> None:
         if more := paused - self._paused:
@@ -173,12 +179,38 @@ class Client:
                 self._warn(error)
             elif lanes:
                 partition = Partition(message.topic(), message.partition())
+                if partition in self._rewinds or self._is_new_gap(lanes, partition, message.offset()):
+                    continue
                 if error:
                     lanes.reached(partition, message.offset())
                     continue
                 written = message.timestamp()[1] / 1000
                 written = written if 0 < written < now else now
                 lanes.add(partition, message.offset(), written, message.key() or b"", message.value() or b"")
+
+    def _is_new_gap(self, lanes: Lanes, partition: Partition, offset: int) -> bool:
+        """Retention and transactions leave gaps. We commit past one only if a second fetch finds it too."""
+        expected = lanes.next_offset(partition)
+        if not 0 <= expected < offset or self._gaps_checked.get(partition) == expected:
+            return False
+        self._rewinds[partition] = self._gaps_checked[partition] = expected
+        return True
+
+    def _rewind(self) -> None:
+        if not self.lanes:
+            return
+        committed = self.positions([partition for partition, to in self._rewinds.items() if to is None])
+        for partition, to in list(self._rewinds.items()):
+            offset = committed[partition].offset if to is None else to
+            start = _library.OFFSET_BEGINNING if offset < 0 else offset
+            try:
+                self._consumer.seek(_library.TopicPartition(*partition, start))
+            except _library.KafkaException as error:
+                if error.args[0].code() != _Code._STATE:  # It has not begun to fetch, so try again later.
+                    raise
+            else:
+                self.lanes.reached(partition, offset)
+                del self._rewinds[partition]
 
     def _compare_topics(self) -> None:
         self._has_compared_topics = True

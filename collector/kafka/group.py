@@ -23,6 +23,9 @@ class Group(Protocol):
     def fetch(self, paused: set[Partition]) -> None:
         """Waits a moment for messages, and takes part in any rebalance."""
 
+    def rejoin(self) -> None:
+        """Drops all that was fetched. The next `fetch` starts again from the committed offsets."""
+
     def ends(self, partitions: Sequence[Partition]) -> dict[Partition, int]: ...
 
     def positions(self, partitions: Sequence[Partition]) -> dict[Partition, Position]: ...

@@ -42,6 +42,9 @@ class Lanes:
     def partitions(self) -> list[Partition]:
         return list(self._lanes)
 
+    def next_offset(self, partition: Partition) -> int:
+        return self._lanes[partition].next
+
     def add(self, partition: Partition, offset: int, time: float, key: bytes, value: bytes) -> None:
         lane = self._lanes[partition]
         lane.fetched_until = max(lane.fetched_until, time)

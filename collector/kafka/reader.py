@@ -94,7 +94,13 @@ class Reader:
 
     def _take(self, lanes: Lanes, positions: dict[Partition, Position]) -> None:
         if not self._staging.staged and self._can_take():
-            self._batches = self._batches or self._gather(lanes)
+            try:
+                self._batches = self._batches or self._gather(lanes)
+            except Exception:
+                # Messages have left the lanes, and a later commit would pass over them.
+                self._group.rejoin()
+                self._begin(None)
+                raise
             if self._batches:
                 self._stage(positions)
         if staged := self._staging.staged:

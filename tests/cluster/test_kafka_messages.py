@@ -13,6 +13,7 @@ from collector.kafka.settings import KafkaSettings
 from collector.kafka.staging import Staging
 from faults.rig import Server
 from faults.server import HEALTHY
+from otel_bridge.notices import Notices
 from tests.support import otlp
 from tests.support.graphs import graphs_of, only_graph
 from tests.support.kafka import PASSWORD, Broker, needs_kafka
@@ -140,16 +141,82 @@ def test_back_pressure_pauses_partitions_and_loses_nothing(broker, collect, tmp_
     assert [len(graph.steps) for graph in graphs.values()] == [4] * len(traces)
 
 
+def group_of(topics, owner):
+    quick = {
+        "session.timeout.ms": 3000,
+        "heartbeat.interval.ms": 300,
+        "topic.metadata.refresh.interval.ms": 500,
+    }
+    options = tuple((key, str(value)) for key, value in quick.items())
+    settings = KafkaSettings(topics.broker.address, topics.group, None, topics.spans, topics.logs, options)
+    return connect(settings, owner, Notices())
+
+
+class Mislaying:
+    """A consumer that loses the message at offset 1, the first time that it comes."""
+
+    def __init__(self, consumer):
+        self._consumer, self.has_mislaid = consumer, False
+
+    def __getattr__(self, name):
+        return getattr(self._consumer, name)
+
+    def consume(self, *arguments):
+        messages = self._consumer.consume(*arguments)
+        kept = [each for each in messages if self.has_mislaid or each.error() or each.offset() != 1]
+        self.has_mislaid |= len(kept) < len(messages)
+        return kept
+
+
+def offsets_fetched(group, last):
+    offsets = []
+
+    def has_last():
+        group.fetch(set())
+        if group.lanes:
+            group.lanes.saw_ends(group.ends(group.lanes.partitions), time.time())
+            offsets.extend(message.offset for _, message in group.lanes.ready())
+        return last in offsets
+
+    eventually(has_last, 30)
+    return offsets
+
+
+def test_a_rebalance_within_one_fetch_skips_no_message(broker, monkeypatch):
+    monkeypatch.setattr("collector.kafka.client._FETCH_SECONDS", 1.5)
+    topics = broker.topics(1, 0)
+    topics.produce(*[(topics.spans, KEY, WHOLE_TRACE)] * 3)
+    group = group_of(topics, "reader")
+    try:
+        assert offsets_fetched(group, 2) == [0, 1, 2]
+        before = group.lanes
+        broker.create(topics.logs, 1)
+        eventually(lambda: group.fetch(set()) or group.lanes is not before)
+        assert offsets_fetched(group, 2) == [0, 1, 2]
+    finally:
+        group.close(leave=False)
+
+
+def test_a_gap_in_the_offsets_is_fetched_again(broker):
+    topics = broker.topics(1, 1)
+    group = group_of(topics, "reader")
+    try:
+        eventually(lambda: group.fetch(set()) or (group.lanes and not group._rewinds))
+        group._consumer = Mislaying(group._consumer)
+        topics.produce(*[(topics.spans, KEY, WHOLE_TRACE)] * 3)
+        assert offsets_fetched(group, 2) == [0, 1, 2] and group._consumer.has_mislaid
+    finally:
+        group.close(leave=False)
+
+
 class Crash(Exception):
     pass
 
 
 def crash_around_commit(collector, topics, *, lands):
     """Leaves the store as a SIGKILL would, just before or just after the commit of a staged batch."""
-    options = ("session.timeout.ms", "3000"), ("heartbeat.interval.ms", "300")
-    settings = KafkaSettings(topics.broker.address, topics.group, None, topics.spans, topics.logs, options)
     staging = Staging(collector.engine)
-    group = connect(settings, staging.owner, collector.engine.notices)
+    group = group_of(topics, staging.owner)
     commit = group.commit
 
     def fatal_commit(positions):
