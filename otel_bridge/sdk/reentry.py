@@ -34,7 +34,7 @@ class Callers:
 def on_another_thread(call: Callable[[float], Outcome], timeout: float) -> Outcome | None:
     """None if time runs out, as when the interrupted code holds a lock that `call` needs."""
     outcomes: list[Outcome] = []
-    thread = threading.Thread(target=lambda: outcomes.append(call(timeout)), name=_PLACER_THREAD, daemon=True)
+    thread = threading.Thread(target=lambda: outcomes.append(call(timeout)), name=PLACER_THREAD, daemon=True)
     with contextlib.suppress(RuntimeError):  # None can start while the interpreter exits.
         thread.start()
         thread.join(timeout)
