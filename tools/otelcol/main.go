@@ -1,4 +1,4 @@
-// An OpenTelemetry Collector with only the components that the tests and benchmarks use.
+// An OpenTelemetry Collector with only the components that the chart, the tests and the benchmarks use.
 package main
 
 import (
@@ -10,7 +10,9 @@ import (
 	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/loadbalancingexporter"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/extension/healthcheckextension"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/extension/storage/filestorage"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/groupbyattrsprocessor"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/groupbytraceprocessor"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/transformprocessor"
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/confmap"
 	"go.opentelemetry.io/collector/confmap/provider/envprovider"
@@ -28,7 +30,9 @@ func factories() (otelcol.Factories, error) {
 	receivers, receiversErr := otelcol.MakeFactoryMap(otlpreceiver.NewFactory())
 	processors, processorsErr := otelcol.MakeFactoryMap(
 		batchprocessor.NewFactory(),
+		groupbyattrsprocessor.NewFactory(),
 		groupbytraceprocessor.NewFactory(),
+		transformprocessor.NewFactory(),
 		memorylimiterprocessor.NewFactory(),
 	)
 	exporters, exportersErr := otelcol.MakeFactoryMap(
