@@ -80,8 +80,9 @@ class Senders:
         while (reply := send(request)) is None:
             if self._closed.wait(_PAUSE_SECONDS):
                 raise InterruptedError("the senders were closed")
-        if reply:
-            raise RuntimeError(f"a request was partly refused: {request.signal.response.FromString(reply)}")
+        # The Go Collector says that it refused nothing with an empty `partial_success`.
+        if (refused := request.signal.response.FromString(reply).partial_success).ByteSize():
+            raise RuntimeError(f"a request was partly refused: {refused}")
 
     def _over_grpc(self, request: Request) -> bytes | None:
         export: grpc.UnaryUnaryMultiCallable[bytes, bytes]

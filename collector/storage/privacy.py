@@ -8,7 +8,7 @@ from pathlib import Path
 
 from otel_bridge.notices import logger
 
-_OUR_FILES = re.compile(r"(collector|records)\.(db|db-wal|lock)|rejected(\.1)?\.jsonl")
+_OUR_FILES = re.compile(r"(collector|records)\.(db|db-wal|lock)|(rejected|set-aside)(\.1)?\.jsonl")
 
 
 def make_private(directory: Path) -> None:

@@ -3,16 +3,14 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from unittest import mock
 
 from collector.otlp.intake import TRACES, split
 from faults.senders import Senders
-from tests.support import chart, go_collector
+from tests.support import chart
+from tests.support.go_collector import GoCollector
 from tests.support.ports import held_port
 from tests.support.program import Program, run
 from tests.support.waiting import eventually
-
-needs_router = go_collector.needs_tool("the router's Collector", ".tools/router")
 
 # Not text that YAML or a shell would leave alone.
 TOKEN = "0x10#$t"
@@ -20,19 +18,6 @@ SECRETS = {"link": {"token": TOKEN}, "backend": {"api-key": "the-key"}}
 _WAITS = {"settle": 3, "orphan_wait": 8, "max_wait": 8}
 _TICK_SECONDS = 0.2
 _OPEN_TICKS = 6
-_NOTHING_REFUSED = b"\n\0"
-
-
-def start_router(config, directory, **variables):
-    with mock.patch.object(go_collector, "BINARY", go_collector.TOOLS / "router"):
-        return go_collector.GoCollector(config, directory, **variables)
-
-
-class _RouterSenders(Senders):
-    """The Go Collector says that it refused nothing with an empty `partial_success`."""
-
-    def _deliver(self, send, request):
-        super()._deliver(lambda each: b"" if (reply := send(each)) == _NOTHING_REFUSED else reply, request)
 
 
 class Replica(Program):
@@ -56,7 +41,7 @@ class Cluster(ExitStack):
         self._grpc, self._http, *ports = (self.enter_context(held_port()) for _ in range(6))
         self._addresses = [f"127.0.0.1:{port}" for port in ports]
         self.replicas, self.router = {}, None
-        self.senders = _RouterSenders(self._grpc, self._http, seed=1)
+        self.senders = Senders(self._grpc, self._http, seed=1)
         self.callback(self.senders.close)
         self.background = self.enter_context(ThreadPoolExecutor())
 
@@ -76,7 +61,7 @@ class Cluster(ExitStack):
         listeners["http"]["endpoint"] = f"127.0.0.1:{self._http}"
         if self.router:
             self.router.stop()
-        self.router = start_router(config, self._directory / "router", OTEL_BRIDGE_RECEIVER_TOKEN=TOKEN)
+        self.router = GoCollector(config, self._directory / "router", OTEL_BRIDGE_RECEIVER_TOKEN=TOKEN)
 
     def drain(self, ordinal):
         objects = chart.render(**self._values, drain={"ordinals": [ordinal]})

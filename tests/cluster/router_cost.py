@@ -17,8 +17,8 @@ from benchmarks.sink import Sink
 from benchmarks.workloads import Shape, requests
 from collector.otlp.envelope import Envelope
 from collector.otlp.intake import TRACES
-from tests.cluster.routed import start_router
 from tests.support import chart
+from tests.support.go_collector import GoCollector
 from tests.support.program import ANY_PORTS, Program
 from tests.support.waiting import eventually
 
@@ -40,7 +40,7 @@ def router_microseconds(bodies, spans, directory):
     with ExitStack() as running:
         running.callback(server.stop, 0)
         router = running.enter_context(
-            start_router(chart.router_config(addresses, replicas=_REPLICAS), directory)
+            GoCollector(chart.router_config(addresses, replicas=_REPLICAS), directory)
         )
         channel = running.enter_context(grpc.insecure_channel(router.grpc_address))
         process = psutil.Process(router.process.pid)

@@ -9,9 +9,10 @@ from collector.cli import COMMANDS
 from collector.cli.flags import parse
 from collector.kafka.settings import KafkaSettings
 from tests.cluster.api_server import ApiServer
-from tests.cluster.routed import SECRETS, TOKEN, Replica, needs_router, start_router
+from tests.cluster.routed import SECRETS, TOKEN, Replica
 from tests.support import chart
 from tests.support.chart import CHART, NAME, helm, render
+from tests.support.go_collector import GoCollector, needs_go_collector
 from tests.support.otlp import request, span
 from tests.support.ports import held_port
 from tests.support.program import REPOSITORY, environment, run
@@ -133,12 +134,12 @@ def test_kafka_settings_and_an_awkward_password_reach_the_program(make, tmp_path
     }
 
 
-@needs_router
+@needs_go_collector
 def test_the_kafka_router_starts_with_tls_and_sasl(tmp_path):
     with held_port() as port:
         kafka = KAFKA | {"brokers": [f"127.0.0.1:{port}"], "tls": {"enabled": True}}
         config = chart.router_config(mode="kafka", kafka=kafka)
-        start_router(config, tmp_path, KAFKA_USERNAME="bridge", KAFKA_PASSWORD="0123").kill()
+        GoCollector(config, tmp_path, KAFKA_USERNAME="bridge", KAFKA_PASSWORD="0123").kill()
 
 
 def test_the_compose_file_is_valid_and_its_command_is_ours(tmp_path):

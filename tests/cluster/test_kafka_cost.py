@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.sink import Sink
 from benchmarks.workloads import Shape, requests
-from tests.cluster.routed import start_router
 from tests.support import chart
+from tests.support.go_collector import GoCollector
 from tests.support.kafka import Broker
 from tests.support.waiting import eventually
 
@@ -43,7 +43,7 @@ def test_the_cost_of_a_span(collect, tmp_path, trace_spans):
     with Broker(tmp_path) as broker:
         topics = broker.topics()
         kafka = {"brokers": [broker.address], "spansTopic": topics.spans, "logsTopic": topics.logs}
-        with start_router(chart.router_config(mode="kafka", kafka=kafka), tmp_path / "router") as router:
+        with GoCollector(chart.router_config(mode="kafka", kafka=kafka), tmp_path / "router") as router:
             for body in bodies:
                 router.post(body).raise_for_status()
         measure(f"Kafka, {trace_spans} spans a trace", collect, topics.flags())

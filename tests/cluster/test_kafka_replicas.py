@@ -13,15 +13,16 @@ from faults import audit
 from faults.report import Report
 from faults.senders import Senders
 from faults.workload import build
-from tests.cluster.routed import Traffic, needs_router, start_router
+from tests.cluster.routed import Traffic
 from tests.support import chart
 from tests.support.backend import RecordingBackend
+from tests.support.go_collector import GoCollector, needs_go_collector
 from tests.support.graphs import graphs_of
 from tests.support.kafka import Broker, needs_kafka
 from tests.support.program import ANY_PORTS, Program
 from tests.support.waiting import eventually
 
-pytestmark = [needs_kafka, needs_router, chart.needs_helm]
+pytestmark = [needs_kafka, needs_go_collector, chart.needs_helm]
 
 WORKLOAD = build(seed=7, spans=12_000)
 WAITS = "--settle", 3, "--orphan-wait", 6, "--max-wait", 6
@@ -29,16 +30,9 @@ WAITS = "--settle", 3, "--orphan-wait", 6, "--max-wait", 6
 _BACKLOG = "spans_waiting", "records_waiting"
 
 
-class SendersToAnyone(Senders):
-    def _deliver(self, send, request):
-        # The Go Collector's OK is an empty `partial_success`, which refuses nothing.
-        empty = request.signal.response(partial_success={}).SerializeToString()
-        super()._deliver(lambda request: b"" if (reply := send(request)) == empty else reply, request)
-
-
 def senders_to(program):
     grpc_port = int(program.grpc_address.rpartition(":")[2])
-    return SendersToAnyone(grpc_port, urlsplit(program.http_url).port, seed=1)
+    return Senders(grpc_port, urlsplit(program.http_url).port, seed=1)
 
 
 def are_idle(programs):
@@ -73,7 +67,7 @@ class Cluster(ExitStack):
         topics = self._topics
         kafka = {"brokers": [topics.broker.address], "spansTopic": topics.spans, "logsTopic": topics.logs}
         config = chart.router_config(mode="kafka", kafka=kafka)
-        self._senders = senders_to(self.enter_context(start_router(config, self._directory / "router")))
+        self._senders = senders_to(self.enter_context(GoCollector(config, self._directory / "router")))
         self.callback(self._senders.close)
         self.traffic = Traffic(WORKLOAD, self._senders)
         for ordinal in range(3):

@@ -11,13 +11,14 @@ from collector.otlp.intake import LOG_RECORDS
 from faults import audit
 from faults.report import Report
 from faults.workload import build
-from tests.cluster.routed import Cluster, Traffic, needs_router
+from tests.cluster.routed import Cluster, Traffic
 from tests.support import chart
 from tests.support.backend import RecordingBackend
+from tests.support.go_collector import needs_go_collector
 from tests.support.otlp import log, request, span
 from tests.support.program import ANY_PORTS, Program
 
-pytestmark = [chart.needs_helm, needs_router]
+pytestmark = [chart.needs_helm, needs_go_collector]
 
 
 @pytest.fixture(scope="module")
