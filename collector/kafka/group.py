@@ -46,5 +46,5 @@ def connect(settings: KafkaSettings, owner: str, notices: Notices) -> Group:
     except ModuleNotFoundError as error:
         if error.name != "confluent_kafka":
             raise
-        raise SettingError("kafka needs an extra: pip install 'otel-bridge[kafka]'") from None
+        raise SettingError("kafka needs an extra: pip install '.[kafka]' in a checkout") from None
     return Client(settings, settings.kafka_instance or f"otel-bridge-{owner}", notices)

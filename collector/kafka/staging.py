@@ -12,14 +12,12 @@ from collector.kafka.batch import Batch, Partition
 from collector.kafka.claims import Claim, Position, Verdict
 from collector.kafka.set_aside import FILE_NAME, set_aside
 from collector.storage.store import for_each_of
-from otel_bridge.assembly.ledger import Ledger
+from otel_bridge.assembly.ledger import HOME_ELSEWHERE, Ledger
 from otel_bridge.books import Books
 from otel_bridge.notices import logger
 
 # By signal, the Kafka exporter's setting that keys messages by trace id.
 _KEYING = ("partition_traces_by_id", "partition_logs_by_trace_id")
-# A ledger with a home never gives out the trace id, and orphans pass over an empty one.
-_HOME_ELSEWHERE = ""
 
 _pack = msgspec.msgpack.Encoder().encode
 
@@ -130,7 +128,7 @@ def _keep_off_trace_ids(connection: sqlite3.Connection, trace_ids: list[bytes], 
     query = "SELECT id, body FROM traces LEFT JOIN ledgers ON trace = id WHERE trace_id IN (*)"
     for trace, stored in for_each_of(connection, query, trace_ids):
         ledger = msgspec.msgpack.decode(stored, type=Ledger) if stored else Ledger()
-        ledger.home_id = ledger.home_id or _HOME_ELSEWHERE
+        ledger.home_id = ledger.home_id or HOME_ELSEWHERE
         body = _pack(ledger)
         books["bytes.ledger"] += len(body) - len(stored or b"")
         connection.execute("REPLACE INTO ledgers VALUES (?, ?)", (trace, body))

@@ -12,6 +12,8 @@ from otel_bridge.conventions.evidence import Evidence
 Node = tuple[int, str, str, int]
 DROPPED, OVER_STEP_CAP, OVER_SPAN_CAP = "dropped", "step_cap", "span_cap"
 LEFT_OUT = frozenset({DROPPED, OVER_STEP_CAP, OVER_SPAN_CAP})
+# Another ledger may have used the trace's id, so no graph of this one does. Orphans pass over it.
+HOME_ELSEWHERE = ""
 
 
 class Graph(msgspec.Struct, array_like=True):
@@ -69,7 +71,7 @@ class Ledger(msgspec.Struct, array_like=True):
     candidates: dict[str, list[Candidate]] = {}
     # The parent id and name of spans that a later span might continue.
     watched: set[tuple[str, str]] = set()
-    # The node from which orphans hang, once the trace's true root was placed; empty if it is forgotten.
+    # The node from which orphans hang, once the trace's true root was placed; or HOME_ELSEWHERE.
     home_id: str | None = None
     # Spans refused for lack of room, not yet counted in a trace-close.
     refused: int = 0

@@ -4,7 +4,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Container, Iterable, Sequence
 
 from otel_bridge.assembly.assembler import END_OF_TIME, Assembler, Trace
-from otel_bridge.assembly.ledger import Ledger
+from otel_bridge.assembly.ledger import HOME_ELSEWHERE, Ledger
 from otel_bridge.assembly.parcels import Parcel
 from otel_bridge.books import LOGS, SPANS, Books
 from otel_bridge.spans import ENDED, LogRecord, Span
@@ -92,7 +92,7 @@ class MemoryTraces:
         if trace is None:
             trace = Trace()
             if trace_id in self._forgotten:
-                trace.ledger.home_id = ""
+                trace.ledger.home_id = HOME_ELSEWHERE
             self._ledger_weight += _weight(trace.ledger)
         trace.last_arrival = now
         self._active[trace_id] = trace

@@ -278,4 +278,4 @@ def test_without_the_extra_kafka_is_one_line(tmp_path):
     flags = "--kafka", "127.0.0.1:9", "--data-dir", tmp_path, "--listen", "0"
     command = [sys.executable, "-c", hide, "collect", *flags]
     outcome = subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=60)
-    assert outcome.stderr == "otel-bridge: kafka needs an extra: pip install 'otel-bridge[kafka]'\n"
+    assert outcome.stderr == "otel-bridge: kafka needs an extra: pip install '.[kafka]' in a checkout\n"
