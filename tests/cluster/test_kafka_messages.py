@@ -130,7 +130,9 @@ def test_back_pressure_pauses_partitions_and_loses_nothing(broker, collect, tmp_
         flags = "--endpoint", f"http://127.0.0.1:{port}", "--max-disk", "4MiB"
         replica = collect(*topics.flags(), *flags)
         eventually(lambda: (now := replica.metrics())["refusing"] and now["kafka_paused"])
-        assert replica.metrics()[f"kafka_lag.0.{topics.spans}"] > 0 and topics.unread() > 0
+        # The gauge appears once the broker has said where the partition ends.
+        assert eventually(lambda: replica.metrics().get(f"kafka_lag.0.{topics.spans}")) > 0
+        assert topics.unread() > 0
         try:
             server.show(HEALTHY)
             metrics = delivered(replica, 4 * len(traces))
