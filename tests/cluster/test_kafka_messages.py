@@ -58,7 +58,7 @@ def test_a_message_that_cannot_be_taken_is_set_aside_and_the_partition_moves_on(
     assert metrics["kafka_messages_total"] == 6
     assert metrics["kafka_set_aside_total.undecodable"] == 3
     assert metrics["kafka_set_aside_total.too_large"] == 1
-    assert metrics[f"kafka_lag.0.{topics.spans}"] == topics.unread() == 0
+    eventually(lambda: replica.metrics().get(f"kafka_lag.0.{topics.spans}") == topics.unread() == 0)
     lines = map(json.loads, (tmp_path / "data/set-aside.jsonl").read_text().splitlines())
     [first] = [line for line in lines if (line["topic"], line["offset"]) == (topics.spans, 0)]
     assert base64.b64decode(first["base64"]) == values[0]
