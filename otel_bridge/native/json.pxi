@@ -5,7 +5,7 @@ cdef struct Buffer:
     Py_ssize_t size
     Py_ssize_t room
     # Most values are small, and fit here.
-    char first[8192]
+    char first[16384]
 
 cdef struct Member:
     const char* key
@@ -15,7 +15,6 @@ cdef struct Member:
 cdef enum:
     MAX_MEMBERS = 48
 
-cdef uint64_t ONES = 0x0101010101010101ULL
 cdef const char* SHORT_ESCAPES = b"uuuuuuuubtnufruuuuuuuuuuuuuuuuuu"
 
 
@@ -50,39 +49,54 @@ cdef inline int put(Buffer* out, const char* text, Py_ssize_t size) except -1:
     return 0
 
 
-cdef inline bint needs_escape(uint64_t word) noexcept:
-    """Whether any of eight bytes is a control character, a quotation mark or a backslash."""
-    cdef uint64_t quotes = word ^ ONES * 34, slashes = word ^ ONES * 92
-    return ((word - ONES * 32) | (quotes - ONES) | (slashes - ONES)) & ~word & ONES * 128 != 0
+cdef extern from *:
+    """
+    #ifdef __SSE2__
+    #include <emmintrin.h>
+    #endif
+    /* Copies up to the first control character, quotation mark or backslash, and may write past that. */
+    static inline Py_ssize_t copy_ordinary(char* to, const char* text, Py_ssize_t size) {
+        Py_ssize_t done = 0;
+    #ifdef __SSE2__
+        for (; done + 16 <= size; done += 16) {
+            __m128i bytes = _mm_loadu_si128((const __m128i*)(text + done));
+            int stops = _mm_movemask_epi8(
+                _mm_cmpeq_epi8(bytes, _mm_set1_epi8(34)) | _mm_cmpeq_epi8(bytes, _mm_set1_epi8(92))
+                | _mm_cmpeq_epi8(bytes, _mm_min_epu8(bytes, _mm_set1_epi8(31))));
+            _mm_storeu_si128((__m128i*)(to + done), bytes);
+            if (stops) return done + __builtin_ctz(stops);
+        }
+    #endif
+        for (; done < size && (unsigned char)text[done] >= 32 && text[done] != 34 && text[done] != 92; done++)
+            to[done] = text[done];
+        return done;
+    }
+    """
+    Py_ssize_t copy_ordinary(char* to, const char* text, Py_ssize_t size) noexcept
+
+
+cdef inline char* write_escape(char* to, unsigned char byte) noexcept:
+    if byte >= 32:
+        to[0], to[1] = 92, byte
+        return to + 2
+    memcpy(to, b"\\u00", 4)
+    to[1], to[4], to[5] = SHORT_ESCAPES[byte], HEX[byte >> 4], HEX[byte & 15]
+    return to + (6 if to[1] == c"u" else 2)
 
 
 cdef int put_string(Buffer* out, const char* text, Py_ssize_t size) except -1:
     cdef const char* end = text + size
     cdef const char* stop
     cdef char* to
-    cdef uint64_t word
-    cdef unsigned char byte
     put(out, b'"', 1)
     while text < end:
-        to, stop = reserve(out, 6 * 128 + 64), min(end, text + 128)
+        stop = text + min(end - text, 512)
+        to = reserve(out, 6 * (stop - text))
         while text < stop:
-            if end - text >= 8:
-                memcpy(&word, text, 8)
-                if not needs_escape(word):
-                    memcpy(to, &word, 8)
-                    text, to = text + 8, to + 8
-                    continue
-            for _ in range(min(8, end - text)):
-                byte, text = text[0], text + 1
-                if byte >= 32:
-                    to[0] = 92  # Overwritten unless it is needed.
-                    to += byte == 34 or byte == 92
-                    to[0] = byte
-                    to += 1
-                else:
-                    memcpy(to, b"\\u00", 4)
-                    to[1], to[4], to[5] = SHORT_ESCAPES[byte], HEX[byte >> 4], HEX[byte & 15]
-                    to += 6 if to[1] == c"u" else 2
+            size = copy_ordinary(to, text, stop - text)
+            text, to = text + size, to + size
+            if text < stop:
+                text, to = text + 1, write_escape(to, text[0])
         out.size = to - out.data
     return put(out, b'"', 1)
 
