@@ -15,7 +15,7 @@ from otel_bridge.assembly.assembler import END_OF_TIME, Assembler, Trace
 from otel_bridge.books import Books
 from otel_bridge.conventions.redaction import has_sign, has_sign_in_python
 from otel_bridge.native import IS_BUILT
-from otel_bridge.records.canonical import dump, dump_in_python, parse, quote
+from otel_bridge.records.canonical import dump, dump_in_python, parse, quote, rewrite
 from otel_bridge.settings import GraphSettings, WaitSettings
 
 _ASSEMBLER = Assembler(GraphSettings(), WaitSettings())
@@ -64,6 +64,8 @@ def native(body: bytes) -> None:
     text = body.decode(errors="replace")
     for value in (parse(text), body.decode(errors="surrogateescape")):
         assert dump(value) == dump_in_python(value)
+    if (rewritten := rewrite(text)) is not None:
+        assert bytes(rewritten) == dump_in_python(parse(text))
     assert _describe(quote(text.encode())) == _describe(text)
     assert has_sign(body) == has_sign_in_python(body)
 

@@ -10,7 +10,7 @@ from cpython.object cimport PyObject
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memchr, memcmp, memcpy
+from libc.string cimport memchr, memcmp, memcpy, strncmp
 
 from msgspec import Raw
 
@@ -31,4 +31,5 @@ cdef const char* HEX = b"0123456789abcdef"
 
 include "protobuf.pxi"
 include "json.pxi"
+include "rewrite.pxi"
 include "search.pxi"

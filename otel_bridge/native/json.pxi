@@ -173,6 +173,8 @@ cdef int put_value(Buffer* out, object value, object fallback, int depth) except
             put(out, b",", size > 0)
             put_value(out, item, fallback, depth + 1)
         return put(out, b"]", 1)
+    elif type(value) is Raw:
+        return put_bytes(out, bytes(value))
     return put_bytes(out, fallback(value))
 
 

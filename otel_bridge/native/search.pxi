@@ -1,37 +1,63 @@
 # Looks for words in any ASCII case.
 
+cdef struct Word:
+    Bytes letters
+    Py_ssize_t size
+    # Where the word has the byte that is looked for.
+    Py_ssize_t offset
+
+cdef enum:
+    MAX_ANCHORS = 32
+    MAX_WORDS = 16
+
+cdef struct Anchor:
+    int byte
+    int count
+    Word words[MAX_WORDS]
+
+
 cdef class Search:
-    cdef dict words_by_anchor
+    cdef Anchor anchors[MAX_ANCHORS]
+    cdef int count
+    cdef tuple words
 
     def __init__(self, words):
-        self.words_by_anchor = {}
-        for word in words:
+        cdef Anchor* anchor
+        self.words, places = tuple(words), {}
+        if len(self.words) > MAX_WORDS:
+            raise ValueError("too many words")
+        for word in self.words:
             # memchr is far quicker than any loop of ours, so it looks for the word's rarest byte.
-            anchor = min(word, key=b"zqjxkvbywgpfmucdlhrsnioate".find)
-            for byte in {anchor, ord(bytes([anchor]).upper())}:
-                self.words_by_anchor.setdefault(byte, []).append((word, word.index(anchor)))
+            rarest = min(word, key=b"zqjxkvbywgpfmucdlhrsnioate".find)
+            for byte in {rarest, ord(bytes([rarest]).upper())}:
+                anchor = &self.anchors[places.setdefault(byte, len(places))]
+                anchor.words[anchor.count] = Word(<Bytes><bytes?>word, len(word), word.index(rarest))
+                anchor.byte, anchor.count = byte, anchor.count + 1
+        self.count = len(places)
 
     def finds(self, bytes text not None):
         cdef Bytes start = <Bytes>PyBytes_AS_STRING(text)
         cdef Bytes end = start + len(text)
         cdef Bytes found
-        cdef int anchor
-        cdef Py_ssize_t offset
-        cdef bytes word
-        for anchor, words in self.words_by_anchor.items():
-            found = <Bytes>memchr(start, anchor, end - start)
+        cdef Anchor* anchor
+        cdef int place, number
+        for place in range(self.count):
+            anchor = &self.anchors[place]
+            found = <Bytes>memchr(start, anchor.byte, end - start)
             while found:
-                for word, offset in <list>words:
-                    if offset <= found - start and len(word) - offset <= end - found and is_word(found - offset, word):
+                for number in range(anchor.count):
+                    if is_at(&anchor.words[number], found, start, end):
                         return True
-                found = <Bytes>memchr(found + 1, anchor, end - found - 1)
+                found = <Bytes>memchr(found + 1, anchor.byte, end - found - 1)
         return False
 
 
-cdef inline bint is_word(Bytes text, bytes word) noexcept:
-    cdef Bytes wanted = <Bytes>PyBytes_AS_STRING(word)
+cdef inline bint is_at(Word* word, Bytes found, Bytes start, Bytes end) noexcept:
+    if word.offset > found - start or word.size - word.offset > end - found:
+        return False
+    cdef Bytes text = found - word.offset
     cdef Py_ssize_t place
-    for place in range(len(word)):
-        if (text[place] | 32 if c"A" <= text[place] <= c"Z" else text[place]) != wanted[place]:
+    for place in range(word.size):
+        if (text[place] | 32 if c"A" <= text[place] <= c"Z" else text[place]) != word.letters[place]:
             return False
     return True

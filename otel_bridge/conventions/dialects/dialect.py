@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from otel_bridge.records.canonical import parse, parse_structure
+from otel_bridge.records.canonical import parse, parse_structure, rewrite
 from otel_bridge.spans import Attributes
 
 _INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
@@ -51,6 +51,8 @@ class Dialect:
     takes_half: bool = False
     mime_types: Mapping[str, str] = field(default_factory=dict)
     combine: Callable[[Attributes], Any] = _by_last_word
+    # Keys that need no `combine` when a span has no other of their alternative.
+    whole: tuple[str, ...] = ()
 
     def source(self, slot: str, keys: Collection[str]) -> Source | None:
         for alternative in getattr(self, slot):
@@ -65,19 +67,21 @@ class Dialect:
         present = tuple(key for key in alternative.split(" + ") if key in keys)
         if not present:
             return None
-        if len(present) == 1 and self.combine is _by_last_word:
-            return Source(present, partial(self._value, key=present[0]))
+        if len(present) == 1 and (self.combine is _by_last_word or present[0] in self.whole):
+            return Source(present, partial(self._value, present[0], True))
         return Source(
             present,
-            lambda found: self.combine({key: self._value(found, key) for key in present}),
+            lambda found: self.combine({key: self._value(key, False, found) for key in present}),
             self.takes_half,
         )
 
-    def _value(self, attributes: Attributes, key: str) -> Any:
+    def _value(self, key: str, is_whole_slot: bool, attributes: Attributes) -> Any:
         value = attributes[key]
         mime_type = attributes.get(self.mime_types[key]) if key in self.mime_types else None
         if type(value) is not str or mime_type == "text/plain":
             return value
+        if is_whole_slot and (text := rewrite(value)) is not None:
+            return text
         if self.always_json or mime_type == "application/json":
             return _NULL if (parsed := parse(value)) is None else parsed
         return parse_structure(value)

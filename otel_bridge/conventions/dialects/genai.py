@@ -13,6 +13,7 @@ from otel_bridge.spans import Attributes
 
 INPUT, OUTPUT, INSTRUCTIONS = "gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.system_instructions"
 CHOICE = "gen_ai.choice"
+_ARGUMENTS, _RESULT = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
 _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "developer", "user", "assistant", "tool")}
 _CONTENT_KEYS = (INPUT, OUTPUT, INSTRUCTIONS, "gen_ai.prompt", "gen_ai.completion")
 
@@ -27,9 +28,10 @@ def _instructions_first(values: Attributes) -> Any:
 
 
 DIALECT = Dialect(
-    input=("gen_ai.tool.call.arguments", f"{INSTRUCTIONS} + {INPUT}"),
-    output=(OUTPUT, "gen_ai.tool.call.result"),
+    input=(_ARGUMENTS, f"{INSTRUCTIONS} + {INPUT}"),
+    output=(OUTPUT, _RESULT),
     combine=_instructions_first,
+    whole=(INPUT, OUTPUT, _ARGUMENTS, _RESULT),
 )
 
 
