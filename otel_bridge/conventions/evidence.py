@@ -7,7 +7,6 @@ import msgspec
 from otel_bridge.conventions import retry_keys
 from otel_bridge.conventions.dialects import genai
 from otel_bridge.conventions.entries import entries_of
-from otel_bridge.conventions.identities import LIBRARIES
 from otel_bridge.conventions.inputs import Inputs, digest
 from otel_bridge.conventions.shapes import Shapes
 from otel_bridge.conventions.status import as_text, exception_of, http_status, whole_number
@@ -55,13 +54,15 @@ class EvidenceReader:
         return None
 
     def read(self, span: Span, logs: Sequence[LogRecord]) -> Evidence:
-        entries = entries_of(span, logs)
-        attributes = genai.content_of(entries) | span.attributes
-        raised = as_text(exception_of(span, entries).get("exception.type", ""))
+        attributes = exception = span.attributes
+        if span.events or logs:
+            entries = entries_of(span, logs)
+            attributes, exception = genai.content_of(entries) | attributes, exception_of(span, entries)
+        raised = as_text(exception.get("exception.type", ""))
         shape = self._shapes[tuple(attributes)]
         inputs = shape.inputs = shape.inputs or Inputs(attributes, self._shapes.dialects)
         evidence = Evidence(
-            inputs.digests(attributes, span.start_ns) | {"": digest(span.kind)},
+            inputs.digests(attributes, span.kind, span.start_ns),
             inputs.are_hidden(attributes),
             is_redirect=300 <= http_status(attributes) < 400,
             requests_retry=retry_keys.RETRY_REQUESTED in attributes,
@@ -76,7 +77,7 @@ class EvidenceReader:
         if shape.has_retry_keys or self._rules:
             self._read_users_word(span, evidence)
             self._read_counter(attributes, evidence)
-        for library in LIBRARIES:
+        for library in shape.libraries:
             if identity := library.identify(span):
                 evidence.library, evidence.nests = library.name, library.nests
                 evidence.identity = digest(identity)

@@ -1,14 +1,18 @@
 """Ids that libraries keep the same across the attempts of one piece of work."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from otel_bridge.conventions.protocols import keys_like
 from otel_bridge.records.canonical import parse_structure
 from otel_bridge.spans import Span
 
 
 class Library(NamedTuple):
     name: str
+    # Only a span with such a key can have an id.
+    marks: re.Pattern[str]
     identify: Callable[[Span], Any]
     # Whether a retry has another parent than the attempt before it.
     nests: bool = False
@@ -37,9 +41,9 @@ def _langgraph(span: Span) -> Any:
 
 
 LIBRARIES = (
-    Library("celery", _celery, nests=True),
-    Library("temporal", _temporal),
-    Library("langgraph", _langgraph),
+    Library("celery", keys_like("celery.action"), _celery, nests=True),
+    Library("temporal", keys_like("temporalActivityID"), _temporal),
+    Library("langgraph", keys_like("metadata langfuse.observation.metadata *langgraph_*"), _langgraph),
 )
 # A span with one of these may continue a span that is not its sibling.
 NESTING_KEYS = frozenset({"celery.action"})

@@ -36,7 +36,9 @@ _LIST_NAME = re.compile(r"(.*?)\.\d+(?:\.|$)")
 _URL_KEYS = ("url.full", "url.query", "http.url", "http.target")
 _QUERY_PARAMETER = re.compile(r"(?<![^?&])([^=&?]*)=([^&#]*)")
 _SIGNING_PARAMETER = re.compile(r"sig|.*signature|.*nonce|x-(?:amz|goog)-date", re.IGNORECASE)
+_CLOCK = re.compile(r"\d{10}(?:\.\d+|\d{3}|\d{6}|\d{9})?")
 _CLOCK_TOLERANCE_SECONDS = 5
+_FRESH_HASHER = blake2b(digest_size=8)
 _SQL_PARAMETER = re.compile(r"\?|%s|%\(\w+\)s|\$\d|(?<![:\w]):\w|@\w")
 
 
@@ -56,18 +58,23 @@ class Inputs:
             if key not in outputs and (key in contents or not _is_incidental(key)):
                 in_list = _LIST_NAME.match(key)
                 groups[in_list[1] if in_list else key].append(key)
-        self._groups = {name: tuple(members) for name, members in groups.items()}
+        self._singles = [name for name, members in groups.items() if members == [name]]
+        self._lists = {name: tuple(members) for name, members in groups.items() if members != [name]}
         self._url_keys = [key for key in _URL_KEYS if key in groups]
         self._protocols = [p for p in PROTOCOLS if not contents and any(map(p.marks.fullmatch, keys))]
         self._has_arguments = any(key.startswith(_ARGUMENT_PREFIXES) for key in keys)
 
-    def digests(self, attributes: Attributes, start_ns: int) -> dict[str, bytes]:
+    def digests(self, attributes: Attributes, kind: int, start_ns: int) -> dict[str, bytes]:
         for key in self._url_keys:
             if type(url := attributes.get(key)) is str:
                 attributes = attributes | {key: _steady_url(url, start_ns)}
         for key in self._transcripts:
             attributes = attributes | {key: logfire.question_in(attributes[key])}
-        return {name: digest(pick(keys, attributes)) for name, keys in self._groups.items()}
+        digests = {key: digest(attributes[key]) for key in self._singles}
+        for name, keys in self._lists.items():
+            digests[name] = digest(pick(keys, attributes))
+        digests[""] = digest(kind)
+        return digests
 
     def are_hidden(self, attributes: Attributes) -> bool:
         """Whether two different calls could leave the same attributes, as a POST's body is not recorded."""
@@ -85,7 +92,9 @@ class Inputs:
 
 
 def digest(value: Any) -> bytes:
-    return blake2b(dump(value), digest_size=8).digest()
+    hasher = _FRESH_HASHER.copy()  # Half the cost of making one.
+    hasher.update(dump(value))
+    return hasher.digest()
 
 
 def _keys_of(slot: str, keys: Collection[str], dialects: Sequence[Dialect]) -> set[str]:
@@ -105,7 +114,7 @@ def _steady_url(url: str, start_ns: int) -> str:
 
     def steady(parameter: re.Match[str]) -> str:
         name, value = parameter.groups()
-        is_clock = re.fullmatch(r"\d{10}(?:\.\d+|\d{3}|\d{6}|\d{9})?", value) and (
+        is_clock = _CLOCK.fullmatch(value) and (
             abs(int(value[:10]) - start_ns // 10**9) <= _CLOCK_TOLERANCE_SECONDS
         )
         return name if is_clock or _SIGNING_PARAMETER.fullmatch(name) else parameter[0]

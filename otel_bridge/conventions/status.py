@@ -51,7 +51,10 @@ def is_failed_workflow(span: Span) -> bool:
 
 
 def http_status(attributes: Attributes) -> int:
-    return next((whole_number(attributes[key]) or 0 for key in HTTP_STATUS_KEYS if key in attributes), 0)
+    for key in HTTP_STATUS_KEYS:
+        if key in attributes:
+            return whole_number(attributes[key]) or 0
+    return 0
 
 
 def exception_of(span: Span, entries: Sequence[dict[str, Any]]) -> Attributes:
