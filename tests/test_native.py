@@ -22,6 +22,7 @@ from otel_bridge.records.canonical import (
     plain,
     quote,
     rewrite,
+    survey_in_python,
 )
 from tests.support.otlp import event, span
 from tests.support.program import run, run_python
@@ -164,6 +165,11 @@ def test_damaged_json_text_is_rewritten_alike_or_not_at_all(value, spelling, pla
 )
 def test_odd_json_text_is_rewritten_alike_or_not_at_all(inner):
     assert_rewritten_alike(f"[{inner}]")
+
+
+@given(st.dictionaries(TEXT | st.integers(), nested(SCALARS | TEXT, TEXT), max_size=6))
+def test_members_are_surveyed_alike(members):
+    assert speedups.survey(members) == survey_in_python(members)
 
 
 @given(TEXT)

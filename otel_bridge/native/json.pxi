@@ -208,6 +208,20 @@ def pick(tuple keys not None, dict members not None):
     return {key: members[key] for key in keys}
 
 
+cdef Py_ssize_t EMPTY_TEXT_BYTES = "".__sizeof__()
+
+
+def survey(dict members not None):
+    cdef Py_ssize_t size = 0
+    cdef list others = []
+    for key, value in members.items():
+        if type(key) is not str or not (type(value) is str or type(value) is int or type(value) is bool):
+            others.append(key)
+        elif type(value) is str:
+            size += EMPTY_TEXT_BYTES + PyUnicode_GET_LENGTH(value) if PyUnicode_IS_ASCII(value) else value.__sizeof__()
+    return size, others
+
+
 cpdef bint is_deeper(value, int limit) except -1:
     if type(value) is not dict and type(value) is not list:
         return False

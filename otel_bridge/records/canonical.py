@@ -43,8 +43,8 @@ def plain(value: Any) -> Any:
         return value
     if isinstance(value, float):
         return number(float(value))
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+    if isinstance(value, (list, tuple)):
+        return [item if type(item) in _SETTLED else plain(item) for item in value]
     if isinstance(value, Mapping):
         return {
             key if type(key) is str else _as_str(key): item if type(item) in _SETTLED else plain(item)
@@ -76,8 +76,20 @@ def pick_in_python(keys: tuple[str, ...], members: dict[str, Any]) -> dict[str, 
     return {key: members[key] for key in keys}
 
 
+def survey_in_python(members: dict[Any, Any]) -> tuple[int, list[Any]]:
+    """The memory that its text values take, and the keys of members that may not be plain yet."""
+    size, others = 0, []
+    for key, value in members.items():
+        if type(key) is not str or type(value) not in (str, int, bool):
+            others.append(key)
+        elif type(value) is str:
+            size += value.__sizeof__()
+    return size, others
+
+
 dump = speedups.JsonWriter(dump_in_python).dump if IS_BUILT else dump_in_python
 pick = speedups.pick if IS_BUILT else pick_in_python
+survey = speedups.survey if IS_BUILT else survey_in_python
 # UTF-8 as something that msgspec writes as a JSON string.
 quote: Callable[[bytes], str | msgspec.Raw] = speedups.quote if IS_BUILT else bytes.decode
 # A short cut to what `dump(parse(text))` gives for an object or array; None where there is none.
