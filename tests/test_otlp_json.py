@@ -40,6 +40,15 @@ def test_enum_names_snake_case_and_numbers_as_text_are_read_as_protobuf_would():
     assert only_graph(converted(body_of())).entry("s1")["kind"] == "unspecified"
 
 
+def test_a_time_or_kind_that_cannot_be_read_is_kept_as_written():
+    body = body_of(startTimeUnixNano="2025-06-15T15:06:40Z", kind="sideways", droppedLinksCount=0)
+    assert only_graph(converted(body)).entry("s1")["attributes"] == {
+        "otel_bridge.unreadable.start_time_unix_nano": "2025-06-15T15:06:40Z",
+        "otel_bridge.unreadable.kind": "sideways",
+    }
+    assert body_of(kind="SPAN_KIND_UNSPECIFIED") == body_of()
+
+
 @pytest.mark.parametrize(
     ("written", "kept"),
     [

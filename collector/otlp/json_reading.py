@@ -17,6 +17,8 @@ from collector.otlp.intake import Signal, TooLarge, Undecodable
 from otel_bridge.records.canonical import well_formed
 
 MAX_NESTING = 30
+# A time, kind or count that cannot be read is left unset, and kept as written in an attribute.
+UNREADABLE = "otel_bridge.unreadable."
 _TOO_DEEP = f"a value nests more than {MAX_NESTING} deep"
 _ID_DIGITS = {"trace_id": 32, "span_id": 16, "parent_span_id": 16}
 _OLD_NAMES = {
@@ -83,11 +85,15 @@ def _message_reader(descriptor: Any, pad_ids: bool) -> Reader:
     def read(members: Any) -> dict[str, Any]:
         if type(members) is not dict:
             raise Undecodable(f"not OTLP JSON: a {descriptor.name} must be an object")
-        return {
-            known[0]: known[1](value)
-            for key, value in members.items()
-            if (known := readers.get(key)) and value is not None and value != []
-        }
+        fields, unreadable = {}, {}
+        for key, value in members.items():
+            if (known := readers.get(key)) and value is not None and value != []:
+                fields[known[0]] = known[1](value)
+                if fields[known[0]] is None:
+                    unreadable[UNREADABLE + known[0]] = value
+        if unreadable and "attributes" in readers:
+            fields["attributes"] = fields.get("attributes", []) + pairs_of(unreadable)
+        return fields
 
     return read
 
@@ -110,7 +116,7 @@ def _field_reader(field: Any, pad_ids: bool) -> Reader | None:
     if field.type == FieldDescriptor.TYPE_ENUM:
         numbers = {value.name: value.number for value in field.enum_type.values}
         numbers |= {name.rpartition("_")[2]: number for name, number in numbers.items()}
-        return lambda written: numbers.get(str(written).upper()) or _unsigned(written, 31)
+        return lambda written: numbers.get(str(written).upper(), _unsigned(written, 31))
     if field.type in _UNSIGNED_BITS:
         return lambda written: _unsigned(written, _UNSIGNED_BITS[field.type])
     return _text if field.type == FieldDescriptor.TYPE_STRING else None
@@ -137,9 +143,9 @@ def _integer(written: Any) -> int | None:
     return None
 
 
-def _unsigned(written: Any, bits: int) -> int:
+def _unsigned(written: Any, bits: int) -> int | None:
     value = _integer(written)
-    return value if value is not None and 0 <= value < 1 << bits else 0
+    return value if value is not None and 0 <= value < 1 << bits else None
 
 
 def _id(written: Any, digits: int) -> bytes:
