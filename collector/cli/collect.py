@@ -88,6 +88,7 @@ class _Status:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.addresses: dict[str, str] = {}
+        self.demands: dict[str, bool] = {}
         self.monitor: Monitor | None = None
 
     def listening(self, name: str, label: str, at: Address) -> None:
@@ -95,12 +96,13 @@ class _Status:
         self.lines.append(f"{label} on {at}")
 
     def describe(self) -> dict[str, Any]:
-        return self.addresses | (self.monitor.describe_collector() if self.monitor else {})
+        return self.addresses | self.demands | (self.monitor.describe_collector() if self.monitor else {})
 
 
 def _listen(engine: Engine, settings: ReceiverSettings, running: ExitStack, status: _Status) -> Monitor:
     gate, tls = Gate(engine, settings), tls_context(settings)
     monitor = status.monitor = Monitor(engine, gate)
+    status.demands = {"tls": tls is not None, "token": bool(settings.token())}
     if settings.admin:
         app = web.Application()
         app.add_routes(monitor.routes())

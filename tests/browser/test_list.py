@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import trustme
 
 from collector.network import Address
 from tests.browser.graphs import path
@@ -101,6 +102,18 @@ def test_an_empty_collector_says_where_to_send_and_what_waits(page, start, tmp_p
     expect(main).to_contain_text(f"OTEL_EXPORTER_OTLP_ENDPOINT=http://{collector.grpc_address}")
     collector.post(otlp.request(otlp.span(1), otlp.span(2, 1)))
     expect(main).to_contain_text("2 spans received, 2 spans waiting")
+
+
+def test_an_empty_collector_says_that_it_wants_tls_and_a_token(page, start, tmp_path, expect):
+    pem = tmp_path / "server.pem"
+    trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    guards = "--tls-cert", pem, "--tls-key", pem, "--receiver-token", "sesame"
+    collector = start("collect", *ANY_PORTS, "--data-dir", tmp_path / "data", *guards)
+    page.goto(collector.server_url)
+    main = page.get_by_role("main")
+    expect(main).to_contain_text(f"OTEL_EXPORTER_OTLP_ENDPOINT=https://{collector.grpc_address}")
+    expect(main).to_contain_text("authorization=Bearer%20$RECEIVER_TOKEN")
+    expect(main).not_to_contain_text("sesame")
 
 
 def test_the_list_fills_itself_and_outlasts_the_server(page, serve, listed, expect):

@@ -29,10 +29,14 @@ function progress(collector) {
   return collector.spans_waiting ? `${tally} A trace appears once its spans stop arriving.` : tally;
 }
 
-function ways({ grpc, http }) {
+function ways({ grpc, http, tls, token }) {
   const server = new URL(".", location.href).href.replace(/\/$/, "");
   const exporting = (at, protocol) =>
-    `export OTEL_EXPORTER_OTLP_ENDPOINT=${reachable(at)}\nexport OTEL_EXPORTER_OTLP_PROTOCOL=${protocol}`;
+    [
+      `export OTEL_EXPORTER_OTLP_ENDPOINT=${tls ? "https" : "http"}://${reachable(at)}`,
+      `export OTEL_EXPORTER_OTLP_PROTOCOL=${protocol}`,
+      ...(token ? ['export OTEL_EXPORTER_OTLP_HEADERS="authorization=Bearer%20$RECEIVER_TOKEN"'] : []),
+    ].join("\n");
   const ourExporter = `export OTEL_TRACES_EXPORTER=execution_graph\nexport OTEL_BRIDGE_ENDPOINT=${server}`;
   return [
     http && way("Point an app at OTLP/HTTP", exporting(http, "http/protobuf")),
@@ -44,7 +48,7 @@ function ways({ grpc, http }) {
 
 // A receiver on every interface is reached by the name that this page was.
 function reachable(address) {
-  return `http://${address.replace(/^(0\.0\.0\.0|\[::\])(?=:)/, location.hostname)}`;
+  return address.replace(/^(0\.0\.0\.0|\[::\])(?=:)/, location.hostname);
 }
 
 function way(title, command) {
