@@ -40,13 +40,14 @@ def test_enum_names_snake_case_and_numbers_as_text_are_read_as_protobuf_would():
     assert only_graph(converted(body_of())).entry("s1")["kind"] == "unspecified"
 
 
-def test_a_time_or_kind_that_cannot_be_read_is_kept_as_written():
-    body = body_of(startTimeUnixNano="2025-06-15T15:06:40Z", kind="sideways", droppedLinksCount=0)
+def test_a_time_kind_or_status_that_cannot_be_read_is_kept_as_written():
+    body = body_of(startTimeUnixNano="2025-06-15T15:06:40Z", kind="sideways", status={"code": "FAILED"})
     assert only_graph(converted(body)).entry("s1")["attributes"] == {
         "otel_bridge.unreadable.start_time_unix_nano": "2025-06-15T15:06:40Z",
         "otel_bridge.unreadable.kind": "sideways",
+        "otel_bridge.unreadable.status": {"code": "FAILED"},
     }
-    assert body_of(kind="SPAN_KIND_UNSPECIFIED") == body_of()
+    assert body_of(kind="SPAN_KIND_UNSPECIFIED", droppedLinksCount=0) == body_of()
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from collector.otlp.intake import Signal, TooLarge, Undecodable
 from otel_bridge.records.canonical import well_formed
 
 MAX_NESTING = 30
-# A time, kind or count that cannot be read is left unset, and kept as written in an attribute.
+# A time, kind, status or count that cannot be read is left unset, and kept in an attribute.
 UNREADABLE = "otel_bridge.unreadable."
 _TOO_DEEP = f"a value nests more than {MAX_NESTING} deep"
 _ID_DIGITS = {"trace_id": 32, "span_id": 16, "parent_span_id": 16}
@@ -88,8 +88,9 @@ def _message_reader(descriptor: Any, pad_ids: bool) -> Reader:
         fields, unreadable = {}, {}
         for key, value in members.items():
             if (known := readers.get(key)) and value is not None and value != []:
-                fields[known[0]] = known[1](value)
-                if fields[known[0]] is None:
+                fields[known[0]] = found = known[1](value)
+                # A status has no attributes of its own, so its span keeps it.
+                if found is None or (key == "status" and None in found.values()):
                     unreadable[UNREADABLE + known[0]] = value
         if unreadable and "attributes" in readers:
             fields["attributes"] = fields.get("attributes", []) + pairs_of(unreadable)
