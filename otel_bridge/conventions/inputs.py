@@ -1,4 +1,7 @@
-"""What two spans must agree on to be the same call made again."""
+"""What two spans must agree on to be the same call made again.
+
+The collector stores these digests: if they change, a retry after an upgrade misses its earlier attempt.
+"""
 
 import re
 from collections import defaultdict
