@@ -308,7 +308,7 @@ def test_a_signal_handler_or_finalizer_may_interrupt_an_export(backend, interrup
         tracer.start_span("outer").end()
         time.sleep(0.5)
     """
-    app(code, backend.url)
+    assert "not sent" not in app(code, backend.url).stderr
     names = {record["name"] for record in backend.records if record["kind"] == "step"}
     assert names == ({"outer", "inner"} if "inner" in interruption else {"outer"})
 

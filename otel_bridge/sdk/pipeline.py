@@ -119,7 +119,7 @@ class Pipeline:
     def shut_down(self, timeout: float) -> None:
         timeout = min(timeout, self._options.delivery.shutdown_timeout)
         if self._callers.is_reentry():
-            on_another_thread(self._shut_down, timeout)
+            on_another_thread(lambda seconds: self._shut_down(seconds, interrupting=True), timeout)
         else:
             self._callers.enter(self._shut_down, timeout)
 
@@ -157,7 +157,7 @@ class Pipeline:
             return not self._outbox.holds_any(parcel_ids)
         return not self._outbox.weight
 
-    def _shut_down(self, timeout: float) -> None:
+    def _shut_down(self, timeout: float, interrupting: bool = False) -> None:
         deadline = time.monotonic() + timeout
         if self.closed:
             return
@@ -168,6 +168,9 @@ class Pipeline:
             self._send(self._traces.tick(END_OF_TIME))
         self._report_losses()
         self._dispatcher.hurry()
+        if interrupting:
+            # The time so far may all have gone on waiting for a lock that the interrupted code held.
+            deadline = time.monotonic() + timeout
         delivered = self._dispatcher.drain(deadline - time.monotonic())
         self._dispatcher.stop()
         self._notices.flush(everything=True)
