@@ -45,5 +45,3 @@ LIBRARIES = (
     Library("temporal", keys_like("temporalActivityID"), _temporal),
     Library("langgraph", keys_like("metadata langfuse.observation.metadata *langgraph_*"), _langgraph),
 )
-# A span with one of these may continue a span that is not its sibling.
-NESTING_KEYS = frozenset({"celery.action"})

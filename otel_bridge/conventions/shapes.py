@@ -7,7 +7,7 @@ from typing import Any
 
 from otel_bridge.conventions.dialects import DIALECTS
 from otel_bridge.conventions.dialects.dialect import Dialect, Source
-from otel_bridge.conventions.identities import LIBRARIES, NESTING_KEYS
+from otel_bridge.conventions.identities import LIBRARIES
 from otel_bridge.conventions.inputs import Inputs
 from otel_bridge.conventions.protocols import CIRCUMSTANCES, PROTOCOLS
 from otel_bridge.conventions.retry_keys import RETRY_KEYS
@@ -54,9 +54,9 @@ class Shape:
         self.failure_signs: tuple[tuple[str, Callable[[Any], bool]], ...] = tuple(
             (key, FAILURE_SIGNS[key]) for key in keys if key in FAILURE_SIGNS
         )
-        self.has_retry_keys = not retry_keys.isdisjoint(keys) or not NESTING_KEYS.isdisjoint(keys)
-        self.has_tags = not TAGS_BY_KEY.keys().isdisjoint(keys)
         self.libraries = tuple(library for library in LIBRARIES if any(map(library.marks.fullmatch, keys)))
+        self.has_retry_keys = not retry_keys.isdisjoint(keys) or any(lib.nests for lib in self.libraries)
+        self.has_tags = not TAGS_BY_KEY.keys().isdisjoint(keys)
         # Worked out when a span of this shape first takes part in a retry.
         self.inputs: Inputs | None = None
 
