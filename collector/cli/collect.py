@@ -102,7 +102,7 @@ class _Status:
 def _listen(engine: Engine, settings: ReceiverSettings, running: ExitStack, status: _Status) -> Monitor:
     gate, tls = Gate(engine, settings), tls_context(settings)
     monitor = status.monitor = Monitor(engine, gate)
-    status.demands = {"tls": tls is not None, "token": bool(settings.token())}
+    status.demands = {"tls": tls is not None, "token": gate.wants_token}
     if settings.admin:
         app = web.Application()
         app.add_routes(monitor.routes())
@@ -119,7 +119,7 @@ def _listen(engine: Engine, settings: ReceiverSettings, running: ExitStack, stat
         http = WebServer(app, settings.http, tls)
         running.callback(http.stop)
         status.listening("http", "OTLP/HTTP", http.address)
-    if not (settings.token() or settings.tls_client_ca):
+    if not (gate.wants_token or settings.tls_client_ca):
         for at in (settings.grpc, settings.http):
             if at and not at.is_loopback:
                 logger.warning("anyone who can reach %s can send: set receiver-token or tls-client-ca", at)

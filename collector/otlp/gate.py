@@ -42,6 +42,7 @@ class Gate:
         self.outcomes: Counter[tuple[str, str]] = Counter()
         self._engine = engine
         self._token = settings.token()
+        self.wants_token = bool(self._token)
         self._lock = threading.Lock()
         self._requests = 0
         self._held_bytes = 0
