@@ -1,51 +1,67 @@
 PYTHON ?= python3
 FUZZ_SECONDS ?= 180
+# Test processes. More than the cores of a small machine, because many tests mostly wait.
+WORKERS ?= 0
 BIN := .venv/bin
+PACKAGE := pyproject.toml $(wildcard otel_bridge/native/*.pyx otel_bridge/native/*.pxi)
 
-.PHONY: run test benchmark test-install test-browser fault-run fault-run-short fuzz lint
+# With REQUIRE_TOOLS, a test whose tool is missing fails instead of being skipped.
+PYTEST_WITH_TOOLS = REQUIRE_TOOLS=1 $(BIN)/pytest
 
-run: .venv/installed
+.PHONY: run test test-install test-interop test-browser test-cluster fault-run fault-run-short fuzz lint \
+	benchmark install-checks
+
+run: .venv/with-test
 	$(BIN)/otel-bridge collect $(ARGS)
 
-test: .venv/installed
-	$(BIN)/pytest $(ARGS)
+# The three folders left out need other tools, and have their own targets.
+test: .venv/with-test
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal \
+		--ignore tests/interop --ignore tests/browser --ignore tests/cluster $(ARGS)
 
 # Installs the package from a wheel and from git, outside the checkout, and runs the main job.
-test-install: .venv/installed
+test-install: .venv/with-test
 	TEST_INSTALL=1 $(BIN)/pytest tests/test_main_job.py
 
-# Drives the viewer in the chromium on PATH. Here a missing tool is a failure, not a skip.
-test-browser: .venv/installed
-	$(BIN)/pip install --quiet --editable '.[browser]'
-	REQUIRE_TOOLS=1 $(BIN)/pytest tests/browser $(ARGS)
+test-interop: .venv/with-test .tools/otelcol .tools/node/installed .tools/java/App.class
+	$(PYTEST_WITH_TOOLS) tests/interop $(ARGS)
 
-fault-run: .venv/installed
+# Drives the viewer in the chromium on PATH.
+test-browser: .venv/with-browser
+	$(PYTEST_WITH_TOOLS) tests/browser $(ARGS)
+
+test-cluster: .venv/with-kafka .tools/otelcol .tools/kafka/installed .tools/kubernetes/installed
+	$(PYTEST_WITH_TOOLS) tests/cluster $(ARGS)
+
+fault-run: .venv/with-test
 	$(BIN)/python -m faults $(ARGS)
 
-fault-run-short: .venv/installed
+fault-run-short: .venv/with-test
 	$(BIN)/python -m faults --short $(ARGS)
 
-fuzz: .venv/installed
-	$(BIN)/pip install --quiet --editable '.[fuzz]'
+fuzz: .venv/with-fuzz
 	for target in protobuf json repair native; do \
 		$(BIN)/python -m fuzz $$target -max_total_time=$(FUZZ_SECONDS) || exit 1; \
 	done
 
-lint: .venv/installed
-	$(BIN)/pip install --quiet --editable '.[lint]'
+lint: .venv/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-.venv/installed: pyproject.toml $(wildcard otel_bridge/native/*.pyx otel_bridge/native/*.pxi)
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[test]'
-	touch $@
-
-include tools/interop.mk
-include tools/cluster.mk
-include tools/kafka.mk
-
-benchmark: .venv/installed .tools/otelcol
-	$(BIN)/pip install --quiet --editable '.[benchmark]'
+benchmark: .venv/with-benchmark .tools/otelcol
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# .venv/with-EXTRA says that the package is installed with that extra and with `test`.
+.venv/with-%: $(PACKAGE)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[test,$*]'
+	touch .venv/with-test $@
+
+# Run this before several checks at once, so that none of them installs while another runs.
+install-checks:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[test,lint,browser,kafka]'
+	touch $(addprefix .venv/with-,test lint browser kafka)
+
+include tools/peers.mk
