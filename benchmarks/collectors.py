@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import grpc
 import psutil
 
-from benchmarks.sink import Sink
-from collector.otlp.intake import TRACES
-from tests.support.go_collector import GoCollector
-from tests.support.program import ANY_PORTS, Program
+from collector.otlp.requests import TRACES
+from support.go_collector import GoCollector
+from support.program import ANY_PORTS, Program
+from support.sink import Sink
 
 # Our default `settle`, and so also the peer's wait.
 WAIT = "10s"

@@ -13,9 +13,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcess
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 
-from benchmarks.workloads import REQUEST_SPANS, RESOURCE, Shape, calls
 from otel_bridge import ExecutionGraphExporter, ExecutionGraphProcessor
-from tests.support.otlp import at
+from support.otlp import at
+from support.workloads import REQUEST_SPANS, RESOURCE, Shape, calls
 
 
 def finished_spans(shape: Shape, count: int) -> list[Any]:

@@ -5,9 +5,9 @@ from functools import cache
 from typing import NamedTuple
 
 from benchmarks import collectors
-from benchmarks.sink import Sink
-from benchmarks.workloads import Shape, requests
-from tests.support.program import run_python
+from support.program import run_python
+from support.sink import Sink
+from support.workloads import Shape, requests
 
 SPANS = {"web": 200_000, "llm": 40_000}
 CONTENDERS = {"ours": collectors.ours, "peer": collectors.peer, "pass-through": collectors.pass_through}

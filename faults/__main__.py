@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from faults import backlog, crashes, refusals
-from faults.report import Report
+from support.faults.report import Report
 
 _PARTS = ("refusals", "crashes", "backlog")
 

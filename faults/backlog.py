@@ -6,12 +6,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from collector.otlp.intake import TRACES
-from faults.report import Report, wait_until
-from faults.rig import Rig
-from faults.server import HEALTHY
-from faults.workload import Request
-from tests.support import otlp
+from collector.otlp.requests import TRACES
+from support import otlp
+from support.faults.report import Report, wait_until
+from support.faults.rig import Rig
+from support.faults.server import HEALTHY
+from support.faults.workload import Request
 
 _LIMIT_MEGABYTES = 300
 # The free pages that the collector keeps, and its write-ahead log.

@@ -4,12 +4,12 @@ import random
 import time
 from pathlib import Path
 
-from faults import audit
-from faults.report import Report
-from faults.rig import Rig
-from faults.server import HEALTHY, TIMEOUT_SECONDS
-from faults.weather import ALL_FAULTS, Weather
-from faults.workload import Request, Workload, build
+from faults.injection import ALL_FAULTS, FaultInjector
+from support.faults import audit
+from support.faults.report import Report
+from support.faults.rig import Rig
+from support.faults.server import HEALTHY, TIMEOUT_SECONDS
+from support.faults.workload import Request, Workload, build
 
 _LONGEST_WAIT = 5
 _FLAGS = (
@@ -55,7 +55,7 @@ def run(directory: Path, seed: int, spans: int, kills: int, report: Report) -> N
 
 
 def _disturb(rig: Rig, rounds: list[list[Request]], seed: int, kills: int, report: Report) -> None:
-    chance, weather = random.Random(f"{seed} kills"), Weather(rig, seed)
+    chance, injector = random.Random(f"{seed} kills"), FaultInjector(rig, seed)
     # Two bursts a life, and a last one for the faults that are still to be met.
     bursts = [rounds[start :: 2 * kills + 1] for start in range(2 * kills + 1)]
     while_sending = while_starting = outages = 0
@@ -75,15 +75,15 @@ def _disturb(rig: Rig, rounds: list[list[Request]], seed: int, kills: int, repor
         elif life % 5 == 2:
             while_starting += 1
             rig.kill_while_starting(chance.uniform(0.3, 1))
-    weather.hurry()
+    injector.hurry()
     rig.start()
     rig.senders.release(bursts.pop())
-    weather.join()
+    injector.join()
     report.note(
         f"{kills} SIGKILLs, {while_sending} of them with requests unacknowledged and {outages} followed by "
         f"an outage longer than any wait; {while_starting} more within a second of launch"
     )
-    met = {fault: weather.times_met(fault) for fault in ALL_FAULTS}
+    met = {fault: injector.times_met(fault) for fault in ALL_FAULTS}
     report.check(all(met.values()), "faults met: " + ", ".join(f"{name} ({n})" for name, n in met.items()))
 
 
@@ -93,5 +93,5 @@ def _finish(rig: Rig, workload: Workload, report: Report) -> None:
     report.note(
         "acknowledged: " + ", ".join(f"{n:,} over {by}" for by, n in rig.senders.acknowledged.items())
     )
-    audit.check_books(metrics, workload, report)
+    audit.check_counters(metrics, workload, report)
     report.check(rig.collector.stop() == 0 and "Traceback" not in rig.log, "a clean exit, and no traceback")

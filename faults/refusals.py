@@ -7,10 +7,10 @@ from pathlib import Path
 
 import grpc
 
-from faults.report import Report
-from faults.rig import Rig
-from tests.support import otlp, oversized
-from tests.support.program import Program
+from support import otlp, oversized
+from support.faults.report import Report
+from support.faults.rig import Rig
+from support.program import Program
 
 _DEPTH = 10_000
 _BOMB_MEBIBYTES = 1024

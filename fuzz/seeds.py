@@ -10,8 +10,8 @@ from typing import Any
 from google.protobuf import json_format
 
 import otel_bridge.conventions
-from collector.otlp.intake import LOG_RECORDS, TRACES
-from tests.support import otlp
+from collector.otlp.requests import LOG_RECORDS, TRACES
+from support import otlp
 
 _VALUES = {"text": "é", "int": 2**63 - 1, "real": 0.5, "bytes": b"\xff", "list": [True, None, {"k": "v"}]}
 _ODD: list[Any] = [

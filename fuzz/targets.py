@@ -8,27 +8,28 @@ from google.protobuf.message import DecodeError
 
 from collector.otlp import json_reading
 from collector.otlp.decoding import origin_of, span_of, spans_of
-from collector.otlp.intake import SIGNALS, TRACES, Intake, Undecodable, split
 from collector.otlp.repair import with_valid_text
-from collector.storage import pieces
-from otel_bridge.assembly.assembler import END_OF_TIME, Assembler, Trace
-from otel_bridge.books import Books
+from collector.otlp.requests import SIGNALS, TRACES, ParsedRequest, Undecodable, pack_groups, split
+from collector.pipeline.place import place, unpack_ledger
+from collector.storage.traces import SpanChunk, StoredTrace, TraceRow
+from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
 from otel_bridge.conventions.redaction import has_sign, has_sign_in_python
+from otel_bridge.counters import Counters
 from otel_bridge.native import IS_BUILT
 from otel_bridge.records.canonical import dump, dump_in_python, parse, quote, rewrite
 from otel_bridge.settings import GraphSettings, WaitSettings
+from support.assembly import assert_balanced
 
 _ASSEMBLER = Assembler(GraphSettings(), WaitSettings())
 _describe = msgspec.json.Encoder(enc_hook=lambda origin: origin.resource_key).encode
-_FATES = ("placed", "duplicate", "filtered", "lost")
 
 
 def protobuf(body: bytes) -> None:
-    intakes = []
+    requests = []
     for signal in SIGNALS:
         with contextlib.suppress(Undecodable):
-            intakes.append(split(signal, body))
-    _place(intakes)
+            requests.append(split(signal, body))
+    _place(requests)
 
 
 def json_text(body: bytes) -> None:
@@ -70,25 +71,27 @@ def native(body: bytes) -> None:
     assert has_sign(body) == has_sign_in_python(body)
 
 
-def _place(intakes: list[Intake]) -> None:
-    books, traces = Books(), dict[bytes, list[pieces.Piece]]()
-    for intake in intakes:
-        books[f"{intake.signal.subject}.received"] += intake.received - intake.unaddressed
-        for trace_id, groups in intake.by_trace.items():
-            piece = pieces.Piece(0, intake.signal.number, 0.0, msgspec.msgpack.encode(groups))
-            traces.setdefault(trace_id, []).append(piece)
-    for trace_id, own in traces.items():
-        trace = Trace()
-        pieces.load(own, trace_id.hex(), trace, books)
-        for parcel in _ASSEMBLER.advance(trace, END_OF_TIME, books):
-            assert len([json.loads(line) for line in parcel.body.split(b"\n")[:-1]]) == parcel.count
-        assert not trace.waiting, "something still waits"
-        msgspec.msgpack.decode(msgspec.msgpack.encode(trace.ledger), type=type(trace.ledger))
-    assert not books["spans.lost.untranslatable"], "a span could not be translated"
-    for subject in ("spans", "logs"):
-        fates = tuple(f"{subject}.{fate}" for fate in _FATES)
-        ended = sum(number for key, number in books.items() if key.startswith(fates))
-        assert books[f"{subject}.received"] == ended, f"the books do not balance: {books}"
+def _place(requests: list[ParsedRequest]) -> None:
+    counters, traces = Counters(), dict[bytes, list[SpanChunk]]()
+    for request in requests:
+        items = request.signal.counters(counters)
+        items.received += request.received - request.unaddressed
+        items.waiting += request.received - request.unaddressed
+        for trace_id, groups in request.by_trace.items():
+            chunk = SpanChunk(0, 0, request.signal.number, 0.0, pack_groups(groups))
+            items.waiting_bytes += len(chunk.body)
+            traces.setdefault(trace_id, []).append(chunk)
+    for trace_id, chunks in traces.items():
+        after, entries = place(
+            StoredTrace(TraceRow(0, trace_id), chunks), END_OF_TIME, _ASSEMBLER, counters, 1
+        )
+        for entry in entries:
+            assert len([json.loads(line) for line in entry.body.split(b"\n")[:-1]]) == entry.count
+        assert not after.chunks, "something still waits"
+        unpack_ledger(after.ledger)
+    if counters.error:
+        raise counters.error
+    assert_balanced(counters)
 
 
 TARGETS = {"protobuf": protobuf, "json": json_text, "repair": repair, "native": native}

@@ -77,7 +77,7 @@ class Span(msgspec.Struct, gc=False):
     arrived: float = 0.0
     weight: int = 0
     # Its number among the stored items of its trace, by which the collector finds its bytes again.
-    ticket: int = 0
+    index: int = 0
 
 
 class LogRecord(msgspec.Struct, gc=False):
@@ -95,4 +95,4 @@ class LogRecord(msgspec.Struct, gc=False):
     sequence: int = 0
     arrived: float = 0.0
     weight: int = 0
-    ticket: int = 0
+    index: int = 0

@@ -3,10 +3,10 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.assembly import Timeline
-from tests.support.backend import RecordingBackend
-from tests.support.engine import Bench
-from tests.support.program import ANY_PORTS, Program
+from support.assembly import Timeline
+from support.backend import RecordingBackend
+from support.collector import Bench
+from support.program import ANY_PORTS, Program
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]

@@ -12,12 +12,11 @@ import grpc
 import pytest
 from google.rpc import error_details_pb2, status_pb2
 
-from collector.engine import Busy
-from collector.otlp.intake import TooLarge
-from collector.storage.room import AT_BOUND, DISK_FULL
-from tests.support.backend import Answer
-from tests.support.otlp import request, span
-from tests.support.waiting import eventually
+from collector.otlp.requests import TooLarge
+from collector.pipeline.backpressure import AT_BOUND, DISK_FULL, Busy
+from support.backend import Answer
+from support.otlp import request, span
+from support.waiting import eventually
 
 BOUND = 8 << 20
 
@@ -55,11 +54,11 @@ class Load:
 
 
 def resume(collector):
-    eventually(lambda: collector.advance(0) or not collector.engine.refusal)
+    eventually(lambda: collector.advance(0) or not collector.pipeline.backpressure.refusal)
 
 
 def assert_all_arrive(collector, backend, spans):
-    eventually(lambda: collector.advance(1000) or not collector.books["spans.waiting"])
+    eventually(lambda: collector.advance(1000) or not collector.counters.spans.waiting)
     collector.deliver()
     assert sum(len(graph.steps) for graph in backend.graphs().values()) == spans
 
@@ -106,7 +105,7 @@ def test_at_max_disk_both_receivers_give_retryable_answers_until_there_is_room(b
     backend.fault = None
     eventually(lambda: collector.post(request(span(1))).status_code == 200)
     assert collector.get("/readyz").status_code == 200
-    assert collector.books["spans.received"] == load.taken + 1
+    assert collector.counters.spans.received == load.taken + 1
     assert caplog.text.count("asking senders to retry") == caplog.text.count("taking requests again") == 1
 
 
@@ -123,7 +122,7 @@ def test_the_directory_stays_within_max_disk_and_shrinks_again(bench, backend, s
     backend.fault = down
     collector, load, sizes = bench(max_disk=BOUND, remember=0), Load(**shape), []
     # The files are at their largest after a commit, and so at the statement that follows it.
-    collector.engine.store.database.connection.set_trace_callback(
+    collector.pipeline.store._database.connection.set_trace_callback(
         lambda statement: (
             statement.lstrip().startswith(("BEGIN", "PRAGMA")) and sizes.append(collector.disk_bytes())
         )
@@ -162,15 +161,15 @@ def test_waits_stand_still_while_senders_are_refused_and_for_a_while_after(bench
     collector = bench(max_disk=BOUND, max_wait="1h")
     collector.offer(span(2, 1))
     Load().fill(collector, seconds_between=10)
-    refused_at = collector.engine.clock.now()
+    refused_at = collector.pipeline.clock.now()
     collector.advance(86400)
     backend.fault = None
     collector.deliver()
     resume(collector)
     collector.advance(30)
-    assert collector.engine.clock.now() == refused_at
+    assert collector.pipeline.clock.now() == refused_at
     collector.advance(1)
-    assert collector.engine.clock.now() == refused_at + 1
+    assert collector.pipeline.clock.now() == refused_at + 1
 
 
 def test_a_graph_that_is_never_taken_does_not_keep_intake_closed(bench, backend):
@@ -188,8 +187,8 @@ def test_closed_traces_are_forgotten_before_a_request_is_refused(bench, backend)
         collector.offer(*load.spans())
         collector.advance(10)
         collector.deliver()
-        assert collector.books["bytes.ledger"] <= (2 << 20) // 4
-    assert collector.books["bytes.ledger"] > (2 << 20) // 8
+        assert collector.counters.ledger_bytes <= (2 << 20) // 4
+    assert collector.counters.ledger_bytes > (2 << 20) // 8
 
 
 @pytest.mark.parametrize("shape", [{}, {"parent": 99}], ids=["records", "waiting spans"])
@@ -218,7 +217,7 @@ def test_a_disk_that_something_else_fills_loses_and_splits_nothing(small_disk, b
         collector.restart()
         load.fill(collector)
     collector.advance(86400)
-    assert collector.engine.refusal
+    assert collector.pipeline.backpressure.refusal
     (small_disk / "filler").unlink()
     resume(collector)
     collector.offer(span(1))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from otel_bridge.records.canonical import canonical_json, dump, parse
 from otel_bridge.records.values import capture, capture_logs
-from tests.support.reference import PUBLIC, needs_reference
+from support.reference import PUBLIC, needs_reference
 
 AWKWARD_TEXT = st.text(st.sampled_from('a\0\x1f\x7f"\\é\u2028\ue000\uffff😀'), max_size=4)
 JSON = st.recursive(

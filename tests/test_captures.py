@@ -6,13 +6,13 @@ import shlex
 
 import pytest
 
-from collector.otlp.intake import TRACES
 from collector.otlp.json_reading import to_protobuf
+from collector.otlp.requests import TRACES
 from otel_bridge import ExecutionGraphExporter, ExecutionGraphLogProcessor
-from tests.support.graphs import graphs_of
-from tests.support.program import COMMAND, run, run_python
-from tests.support.reference import CAPTURES, TOOLS, needs_reference
-from tests.support.sdk import sdk_logs, sdk_spans
+from support.graphs import graphs_of
+from support.program import COMMAND, run, run_python
+from support.reference import CAPTURES, TOOLS, needs_reference
+from support.sdk import sdk_logs, sdk_spans
 
 pytestmark = needs_reference
 FOLDERS = sorted(CAPTURES.glob("*/"))

@@ -10,15 +10,15 @@ import threading
 
 import pytest
 
-from collector.engine import Busy
-from collector.storage.clock import WaitClock
-from collector.storage.store import MIGRATIONS
+from collector.pipeline.backpressure import Busy
+from collector.pipeline.clock import WaitClock
+from collector.storage.schema import MIGRATIONS
 from otel_bridge.errors import BridgeError
-from tests.support.backend import Answer, RecordingBackend
-from tests.support.graphs import graphs_of
-from tests.support.otlp import TRACE_ID, request, span
-from tests.support.ports import held_port
-from tests.support.program import ANY_PORTS, run
+from support.backend import Answer, RecordingBackend
+from support.graphs import graphs_of
+from support.otlp import TRACE_ID, request, span
+from support.ports import held_port
+from support.program import ANY_PORTS, run
 
 
 def mode(path):
@@ -71,7 +71,7 @@ def test_a_copy_taken_before_any_statement_resumes_to_the_same_records(bench, ba
         collector.stop()
         return {key: vars(graph) for key, graph in graphs_of(backend.records).items()}
 
-    live.engine.store.database.connection.set_trace_callback(copy)
+    live.pipeline.store._database.connection.set_trace_callback(copy)
     expected = finish(live, steps)
     assert len(expected) == 2 and len(copies) >= 18
     for directory, (sent, delivered) in copies.items():
@@ -81,17 +81,17 @@ def test_a_copy_taken_before_any_statement_resumes_to_the_same_records(bench, ba
 
 def test_a_request_is_not_acknowledged_if_its_commit_fails(bench):
     collector = bench()
-    connection = collector.engine.store.database.connection
+    connection = collector.pipeline.store._database.connection
     connection.set_authorizer(lambda _, word, *__: sqlite3.SQLITE_DENY * (word == "COMMIT"))
     with pytest.raises(Busy, match="cannot be written"):
         collector.offer(span(1))
     connection.set_authorizer(None)
     collector.restart()
-    assert not collector.books["spans.received"]
+    assert not collector.counters.spans.received
 
 
 def test_commits_are_synced(bench):
-    assert bench().engine.store.database.pragma("synchronous") == 2
+    assert bench().pipeline.store._database.pragma("synchronous") == 2
 
 
 def test_downtime_uses_up_no_wait(bench, backend):
@@ -100,7 +100,7 @@ def test_downtime_uses_up_no_wait(bench, backend):
     collector.advance(590)
     collector.restart(downtime=86400)
     collector.advance(30 + 9)
-    assert collector.books["spans.waiting"] == 1
+    assert collector.counters.spans.waiting == 1
     collector.advance(2)
     assert backend.graph().outline() == ["0 (missing span) …", "0.0 s2"]
 
@@ -124,12 +124,12 @@ def test_a_request_resent_after_a_restart_is_a_duplicate(bench, backend):
         collector.deliver()
         collector.restart()
     assert backend.graph().outline() == ["0 s1", "0.0 s2"]
-    assert collector.books["spans.duplicate"] == 2
+    assert collector.counters.spans.duplicate == 2
 
 
 def test_the_wait_clock_stands_still_while_paused():
     moments = [5.0]
-    clock = WaitClock(100, lambda: moments[-1])
+    clock = WaitClock(100, 0, lambda: moments[-1])
     moments.append(7)
     clock.pause()
     moments.append(1000)
@@ -144,9 +144,9 @@ def test_a_stop_refuses_intake_and_gives_delivery_a_last_try(bench, backend):
     collector = bench(shutdown_timeout=60)
     collector.offer(span(1))
     collector.advance(10)
-    assert collector.engine.dispatcher.wait_until(lambda: collector.engine.dispatcher.failures, 60)
+    assert collector.pipeline.dispatcher.wait_until(lambda: collector.pipeline.dispatcher.failures, 60)
     backend.fault = None
-    collector.engine.stop_intake()
+    collector.pipeline.engine.stop()
     with pytest.raises(Busy, match="stopping"):
         collector.offer(span(2))
     collector.stop()
@@ -198,7 +198,7 @@ def test_a_directory_restored_with_loose_modes_is_made_private(bench, tmp_path):
     (restored / "rejected.1.jsonl").touch()
     for path in (restored, *restored.iterdir()):
         path.chmod(0o777 if path.is_dir() else 0o666)
-    assert bench(restored).books["spans.waiting"] == 1
+    assert bench(restored).counters.spans.waiting == 1
     assert mode(restored) == 0o700
     assert {mode(file) for file in restored.iterdir()} == {0o600}
 
@@ -218,7 +218,7 @@ def test_a_directory_with_other_uses_keeps_its_mode_and_our_files_are_private(
 
 def test_a_newer_format_is_refused_and_left_untouched(bench):
     collector = bench()
-    database = collector.engine.store.database
+    database = collector.pipeline.store._database
     assert database.pragma("user_version") == len(MIGRATIONS)
     database.connection.execute("PRAGMA user_version = 99")
     collector.stop()

@@ -4,12 +4,12 @@ import pytest
 
 from collector.cli import COMMANDS, main
 from collector.cli.flags import parse
-from collector.settings import LogSettings
+from collector.cli.logs import LogSettings
 from otel_bridge.configuration import fields
 from otel_bridge.settings import GraphSettings, ProcessSettings, WaitSettings
-from tests.support.assembly import converted
-from tests.support.otlp import log, request, span
-from tests.support.program import ANY_PORTS, REPOSITORY, run
+from support.assembly import converted
+from support.otlp import log, request, span
+from support.program import ANY_PORTS, REPOSITORY, run
 
 
 def test_convert_assembles_all_its_files_together(tmp_path):

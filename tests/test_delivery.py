@@ -7,10 +7,10 @@ import threading
 
 import pytest
 
-from tests.support.backend import RESET, Answer, RecordingBackend
-from tests.support.graphs import graphs_of
-from tests.support.otlp import TRACE_ID, request, span
-from tests.support.ports import held_port
+from support.backend import RESET, Answer, RecordingBackend
+from support.graphs import graphs_of
+from support.otlp import TRACE_ID, request, span
+from support.ports import held_port
 
 PAGE = b"<html><body>Sign in</body></html>"
 FAULTS = {
@@ -43,7 +43,7 @@ def roots(numbers, **fields):
 
 
 def fail(collector, times):
-    dispatcher = collector.engine.dispatcher
+    dispatcher = collector.pipeline.dispatcher
     assert dispatcher.wait_until(lambda: dispatcher.failures >= times, 60)
 
 
@@ -58,7 +58,7 @@ def kept(collector, name="rejected.jsonl"):
 def assert_whole(collector, backend, graphs):
     collector.deliver()
     assert [(len(graph.steps), graph.lost) for graph in backend.graphs().values()] == [(1, 0)] * graphs
-    assert collector.books["records.delivered"] == collector.books["records.queued"]
+    assert collector.counters.records.delivered == collector.counters.records.queued
 
 
 @pytest.mark.parametrize("has_worked", [False, True])
@@ -118,7 +118,7 @@ def test_records_wait_for_a_server_that_lacks_our_version(bench, backend, caplog
     place(collector, span(1))
     fail(collector, 1)
     backend.capabilities = Answer(200, b'{"limits": {"record_format_versions": [1]}}')
-    dispatcher = collector.engine.dispatcher
+    dispatcher = collector.pipeline.dispatcher
     assert dispatcher.wait_until(lambda: "format versions [1]" in dispatcher.trouble, 60)
     backend.fault = None
     backend.capabilities = Answer(200, b'{"limits": {"record_format_versions": [1, 2]}}')
@@ -199,7 +199,7 @@ def test_rejected_records_are_kept_with_their_reasons_and_counted_across_a_resta
     assert backend.graph().lost == 2
     [entry] = kept(collector)
     assert (entry["code"], entry["message"], entry["record"]["name"]) == ("invalid_record", "unwanted", "s2")
-    assert collector.books["records.rejected"] == 1 and "1 records lost" in caplog.text
+    assert collector.counters.records.rejected == 1 and "1 records lost" in caplog.text
 
 
 def test_the_rejected_files_are_bounded(bench, backend):

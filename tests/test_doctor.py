@@ -4,12 +4,12 @@ import ssl
 import pytest
 import trustme
 
-from collector.migration.probe import probe_graph
-from tests.support.backend import Answer, RecordingBackend
-from tests.support.local_server import serve_fixture, served_fixture  # noqa: F401
-from tests.support.ports import held_port
-from tests.support.program import REPOSITORY
-from tests.support.stored import files_fixture  # noqa: F401
+from collector.doctor.probe import probe_graph
+from support.backend import Answer, RecordingBackend
+from support.local_server import serve_fixture, served_fixture  # noqa: F401
+from support.ports import held_port
+from support.program import REPOSITORY
+from support.stored import files_fixture  # noqa: F401
 
 
 @pytest.fixture

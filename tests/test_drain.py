@@ -6,12 +6,12 @@ import subprocess
 
 import pytest
 
-from collector.draining import drain
-from collector.engine import Busy
-from collector.otlp.intake import LOG_RECORDS
-from tests.support.backend import Answer
-from tests.support.otlp import TRACE_ID, log, request, span
-from tests.support.program import ANY_PORTS, COMMAND, environment, run
+from collector.otlp.requests import LOG_RECORDS
+from collector.pipeline.backpressure import Busy
+from collector.pipeline.drain import drain
+from support.backend import Answer
+from support.otlp import TRACE_ID, log, request, span
+from support.program import ANY_PORTS, COMMAND, environment, run
 
 PATIENT = "--settle", "1h", "--max-wait", "1h"
 IMPATIENT = "--give-up-after", "0.3", "--shutdown-timeout", "0", "--max-backoff", "0.1"
@@ -109,7 +109,7 @@ def test_a_full_store_is_drained_within_its_bound(bench, backend):
             texts = [{"text": chance.randbytes(2000).hex()} for _ in range(20)]
             collector.offer(*(span(1, attributes=text, trace=taken + n) for n, text in enumerate(texts, 1)))
             taken += len(texts)
-    drain(collector.engine, 60)
+    drain(collector.pipeline, 60)
     assert len(backend.graphs(closed=taken)) == taken
     assert max(sizes) <= 8 << 20
 

@@ -14,12 +14,12 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 import otel_bridge
 from otel_bridge import ExecutionGraphExporter
-from tests.support.assembly import converted
-from tests.support.backend import Answer, free_port
-from tests.support.graphs import only_graph
-from tests.support.otlp import request, span
-from tests.support.program import run_python
-from tests.support.sdk import sdk_spans
+from support.assembly import converted
+from support.backend import Answer, free_port
+from support.graphs import only_graph
+from support.otlp import request, span
+from support.program import run_python
+from support.sdk import sdk_spans
 
 PRELUDE = """
 import ctypes, os, sys, time

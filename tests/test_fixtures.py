@@ -6,17 +6,17 @@ import json
 
 import pytest
 
-from collector.importers.otlp import read_body
+from collector.history.formats.otlp import read_body
 from collector.otlp.decoding import logs_of, spans_of
 from otel_bridge.assembly.assembler import Assembler
 from otel_bridge.assembly.memory import MemoryTraces
 from otel_bridge.configuration import load, read_config
 from otel_bridge.delivery.outbox import trace_close
 from otel_bridge.settings import GraphSettings, WaitSettings
-from tests.support import otlp
-from tests.support.graphs import only_graph
-from tests.support.local_server import serve_fixture, served_fixture  # noqa: F401
-from tests.support.program import REPOSITORY, run
+from support import otlp
+from support.graphs import only_graph
+from support.local_server import serve_fixture, served_fixture  # noqa: F401
+from support.program import REPOSITORY, run
 
 FIXTURES = REPOSITORY / "fixtures"
 MANIFEST = json.loads((FIXTURES / "manifest.json").read_bytes())["cases"]
@@ -126,12 +126,12 @@ def test_assembly_in_memory_writes_the_records(case):
     for file in existing(case, "logs.json"):
         traces.add_logs(decoded(file, logs_of), now)
     for file in existing(case, "spans.json", "late.json"):
-        parcels = traces.add_spans(list(decoded(file, spans_of)), now)
+        entries = traces.add_spans(list(decoded(file, spans_of)), now)
         now += waits.max_wait + 1
-        for parcel in parcels + traces.tick(now):
-            lines += parcel.body
-            if parcel.closing:
-                lines += trace_close(parcel.graph_id, parcel.closing, 0)
+        for entry in entries + traces.tick(now):
+            lines += entry.body
+            if entry.closing:
+                lines += trace_close(entry.graph_id, entry.closing, 0)
     assert_same_records(parsed(lines), records_of(case))
 
 

@@ -6,9 +6,9 @@ import random
 import pytest
 
 from collector.otlp import json_reading
-from collector.otlp.intake import TRACES
+from collector.otlp.requests import TRACES
 from fuzz import seeds, targets
-from tests.support.otlp import TRACE_ID, request, span
+from support.otlp import TRACE_ID, request, span
 
 
 def with_members(members):
@@ -44,7 +44,7 @@ def test_gzip_of_many_members_is_read_and_damaged_gzip_is_refused(bench):
     collector, body, headers = bench().serve(), request(span(1)), {"Content-Encoding": "gzip"}
     whole = gzip.compress(body[:9]) + gzip.compress(b"") * 100_000 + gzip.compress(body[9:]) + bytes(1000)
     assert collector.post(whole, headers=headers).status_code == 200
-    assert collector.books["spans.received"] == 1
+    assert collector.counters.spans.received == 1
     packed = gzip.compress(body)
     for damaged in (packed[:1], packed[:12], packed[:-1], packed[:10] + b"\xff" * 50, packed[:-8] + bytes(8)):
         assert collector.post(damaged, headers=headers).status_code == 400

@@ -9,12 +9,12 @@ import subprocess
 import pytest
 from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 
-from collector.importers import documents
-from collector.importers.files import zstd
-from tests.support.assembly import converted
-from tests.support.otlp import log, request, span
-from tests.support.program import COMMAND, environment, run
-from tests.support.stored import as_lines, files_fixture, otlp_document  # noqa: F401
+from collector.history import documents
+from collector.history.files import zstd
+from support.assembly import converted
+from support.otlp import log, request, span
+from support.program import COMMAND, environment, run
+from support.stored import as_lines, files_fixture, otlp_document  # noqa: F401
 
 THREE = [otlp_document(number, name="é{}") for number in (1, 2, 3)]
 NAMES = ["é1", "é2", "é3"]

@@ -11,10 +11,10 @@ from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProces
 
 from collector.storage.rejected import RejectedFile
 from otel_bridge.delivery.outbox import Rejected
-from otel_bridge.notices import Notices
-from tests.support.assembly import converted
-from tests.support.otlp import TRACE_ID, span
-from tests.support.stored import START_US, as_lines, files_fixture  # noqa: F401
+from otel_bridge.log import ThrottledLog
+from support.assembly import converted
+from support.otlp import TRACE_ID, span
+from support.stored import START_US, as_lines, files_fixture  # noqa: F401
 
 
 def tags(members):
@@ -259,7 +259,7 @@ def test_saved_records_are_passed_on_once_and_unchanged(files):
 
 
 def test_the_collectors_rejected_records_can_be_read(files):
-    kept = RejectedFile(files.folder, 1 << 20, Notices())
+    kept = RejectedFile(files.folder, 1 << 20, ThrottledLog())
     kept.append([Rejected(1, line, "invalid_record", "no") for line in RECORDS.splitlines()])
     assert files.convert(files.folder / "rejected.jsonl")[:2] == (0, RECORDS)
     outcome = files.convert({"rejected_at": "", "record": None, "size_bytes": 9})

@@ -1,18 +1,18 @@
 import pytest
 
-from collector.migration import sending
-from collector.migration.sending import ImportSettings, Sender
-from otel_bridge.assembly.parcels import Parcel
+from collector.history import sending
+from collector.history.sending import ImportSettings, Sender
+from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.configuration import load
 from otel_bridge.errors import BridgeError
 from otel_bridge.settings import DeliverySettings
-from tests.support.assembly import converted
-from tests.support.backend import RESET, Answer
-from tests.support.graphs import graphs_of
-from tests.support.local_server import serve_fixture, served_fixture  # noqa: F401
-from tests.support.otlp import TRACE_ID, request, span
-from tests.support.ports import held_port
-from tests.support.stored import files_fixture  # noqa: F401
+from support.assembly import converted
+from support.backend import RESET, Answer
+from support.graphs import graphs_of
+from support.local_server import serve_fixture, served_fixture  # noqa: F401
+from support.otlp import TRACE_ID, request, span
+from support.ports import held_port
+from support.stored import files_fixture  # noqa: F401
 
 BATCHES = [span(2, 1), span(3, 1)], [span(1), span(1, trace=7)]
 BODIES = [request(*batch) for batch in BATCHES]
@@ -83,8 +83,8 @@ def test_no_more_is_taken_on_while_the_backlog_is_full(backend, monkeypatch):
     monkeypatch.setattr(sending, "MAX_BACKLOG_BYTES", 1)
     backend.fault = lambda *_: Answer(503)
     sender = Sender(load(DeliverySettings, {"endpoint": backend.url}, {}), ImportSettings(give_up_after=0))
-    parcels = [Parcel(TRACE_ID, b"{}\n", 1, False)]
-    sender.send(parcels)
+    entries = [OutboxEntry(TRACE_ID, b"{}\n", 1, False)]
+    sender.send(entries)
     with pytest.raises(BridgeError, match="gave up"):
-        sender.send(parcels)
+        sender.send(entries)
     sender.close()

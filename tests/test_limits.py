@@ -10,11 +10,11 @@ import grpc
 import pytest
 from google.rpc import status_pb2
 
-from collector.engine import Busy
-from collector.otlp.intake import MAX_ITEMS, MAX_SCOPES, TRACES
-from tests.support.otlp import request, span
-from tests.support.oversized import export_gzipped, field, gzip_bomb, nested_json, nested_protobuf
-from tests.support.waiting import eventually
+from collector.otlp.requests import MAX_ITEMS, MAX_SCOPES, TRACES
+from collector.pipeline.backpressure import Busy
+from support.otlp import request, span
+from support.oversized import export_gzipped, field, gzip_bomb, nested_json, nested_protobuf
+from support.waiting import eventually
 
 GZIP, JSON = {"Content-Encoding": "gzip"}, {"Content-Type": "application/json"}
 PLAIN = request(span(1))
@@ -150,17 +150,17 @@ def test_spans_over_a_traces_limit_are_refused_and_counted_in_its_graph(bench, b
     collector.advance(10)
     graphs = backend.graphs(closed=2).values()
     assert sorted((len(graph.steps), graph.lost) for graph in graphs) == [(1, 0), (6, 3)]
-    assert collector.books["spans.lost.trace_too_large"] == 3
+    assert collector.counters.spans.lost["trace_too_large"] == 3
 
 
 def test_requests_over_the_concurrent_limit_are_asked_to_retry(bench):
     collector = bench(max_concurrent_requests=2).serve()
     with stalled_http(collector), stalled_grpc(collector):
-        eventually(lambda: collector.gate._requests == 2)
+        eventually(lambda: collector.handler._requests == 2)
         assert why(collector.post(PLAIN)) == (503, "more than 2 requests are under way")
         assert grpc_code(collector, PLAIN) == "UNAVAILABLE"
         assert collector.get("/healthz").status_code == 200
-    eventually(lambda: collector.gate._requests == 0)
+    eventually(lambda: collector.handler._requests == 0)
     assert_goes_on(collector)
 
 
@@ -173,28 +173,28 @@ def test_a_sender_that_stalls_loses_its_place(bench, stalled):
 
 
 def test_large_requests_share_a_bound_on_memory(bench):
-    gate, size = bench().serve().gate, 64 << 20
-    with gate.visit("http", None) as first, gate.visit("grpc", None) as second:
+    handler, size = bench().serve().handler, 64 << 20
+    with handler.accept("http", None) as first, handler.accept("grpc", None) as second:
         first.hold(size)
         second.hold(size)
-        with pytest.raises(Busy, match="large requests"), gate.visit("http", None) as third:
+        with pytest.raises(Busy, match="large requests"), handler.accept("http", None) as third:
             third.hold(1)
-    with gate.visit("http", None) as fourth:
+    with handler.accept("http", None) as fourth:
         fourth.hold(size)
 
 
 def test_requests_that_wait_together_share_a_commit(bench):
     collector, statements = bench().serve(running=False), []
-    collector.engine.store.database.connection.set_trace_callback(statements.append)
+    collector.pipeline.store._database.connection.set_trace_callback(statements.append)
     with ThreadPoolExecutor(8) as pool:
         replies = [pool.submit(collector.post, request(span(1, trace=n))) for n in range(1, 9)]
-        eventually(lambda: len(collector.engine._requests) == 8)
+        eventually(lambda: len(collector.pipeline.requests) == 8)
         assert not any(reply.done() for reply in replies)
         collector.advance(0)
     assert [reply.result().status_code for reply in replies] == [200] * 8
     assert (
         sum(
-            statement.startswith("INSERT INTO pieces")
+            statement.startswith("INSERT INTO chunks")
             for statement in statements[: statements.index("COMMIT")]
         )
         == 8

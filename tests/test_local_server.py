@@ -7,9 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from collector.network import Address
+from collector.network.address import Address
 from otel_bridge.errors import BridgeError
-from tests.support.local_server import (
+from support.local_server import (
     FIRST,
     handle,
     opening,

@@ -7,11 +7,11 @@ import random
 
 import pytest
 
-from collector.database import Database
 from collector.local import ingest
 from collector.local.schema import MIGRATIONS
 from collector.local.validation import validate
-from tests.support.local_server import (
+from collector.storage.database import Database
+from support.local_server import (
     FIRST,
     GRANDCHILD,
     ROOT,

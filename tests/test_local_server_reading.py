@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.local_server import (
+from support.local_server import (
     FIRST,
     GRANDCHILD,
     ROOT,

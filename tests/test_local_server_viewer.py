@@ -2,8 +2,8 @@
 
 import re
 
-from tests.support.local_server import serve_fixture  # noqa: F401
-from tests.support.program import REPOSITORY
+from support.local_server import serve_fixture  # noqa: F401
+from support.program import REPOSITORY
 
 TYPES = {"": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 

@@ -10,8 +10,8 @@ import time
 import httpx
 import pytest
 
-from tests.support import program
-from tests.support.program import ANY_PORTS, REPOSITORY, environment, run_python
+from support import program
+from support.program import ANY_PORTS, REPOSITORY, environment, run_python
 
 EXAMPLE = REPOSITORY / "examples/checkout.py"
 TREE = [

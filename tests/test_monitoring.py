@@ -1,4 +1,4 @@
-"""Health, readiness, metrics whose books balance, and the log's formats."""
+"""Health, readiness, metrics whose counters balance, and the log's formats."""
 
 import json
 import random
@@ -9,10 +9,10 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from collector.otlp.intake import LOG_RECORDS, TRACES
-from tests.support.backend import Answer
-from tests.support.otlp import log, request, span
-from tests.support.program import REPOSITORY
+from collector.otlp.requests import LOG_RECORDS, TRACES
+from support.backend import Answer
+from support.otlp import log, request, span
+from support.program import REPOSITORY
 
 STATUSES = health_pb2.HealthCheckResponse
 
@@ -43,7 +43,7 @@ def test_health_and_readiness_follow_the_engine_over_http_and_grpc(bench):
         watch = health.Watch(health_pb2.HealthCheckRequest(), timeout=60)
         assert next(watch).status == STATUSES.SERVING
         assert states() == (200, 200, STATUSES.SERVING)
-        collector.engine.stop_intake()
+        collector.pipeline.engine.stop()
         assert next(watch).status == STATUSES.NOT_SERVING
         assert states() == (503, 503, STATUSES.NOT_SERVING)
         watch.cancel()
@@ -78,7 +78,7 @@ def test_every_fate_is_counted_under_its_reason(bench, backend):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_books_balance_in_every_scrape_and_no_counter_falls(bench, backend, seed):
+def test_the_counters_balance_in_every_scrape_and_no_counter_falls(bench, backend, seed):
     chance = random.Random(seed)
     backend.rejects = lambda record: record.get("name") == "s3"
     collector, before = bench(filter_names="s4", max_trace_spans=8).serve(running=False), {}
@@ -111,7 +111,7 @@ def test_the_backlog_has_bytes_and_an_age(bench, backend, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(time, "time", lambda: an_hour_ago)
         collector.advance(10)
-    assert collector.engine.dispatcher.wait_until(lambda: collector.engine.dispatcher.failures, 60)
+    assert collector.pipeline.dispatcher.wait_until(lambda: collector.pipeline.dispatcher.failures, 60)
     metrics = collector.metrics()
     assert metrics["backlog_bytes.spans"] == 0 < metrics["backlog_bytes.outbox"]
     assert metrics["backlog_age_seconds"] >= 3600 and metrics["deliveries_total.failed"] > 0

@@ -9,9 +9,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from msgspec import json as fast_json
 
-from benchmarks.workloads import Shape, requests
 from collector.otlp.decoding import origin_of, span_of, spans_of
-from collector.otlp.intake import Group
+from collector.otlp.requests import Group
 from otel_bridge.conventions.redaction import SECRET_SIGNS, has_sign, has_sign_in_python
 from otel_bridge.native import IS_BUILT, speedups
 from otel_bridge.records.canonical import (
@@ -24,9 +23,10 @@ from otel_bridge.records.canonical import (
     rewrite,
     survey_in_python,
 )
-from tests.support.otlp import event, span
-from tests.support.program import run, run_python
-from tests.support.reference import CAPTURES
+from support.otlp import event, span
+from support.program import run, run_python
+from support.reference import CAPTURES
+from support.workloads import Shape, requests
 
 pytestmark = pytest.mark.skipif(
     not IS_BUILT and not os.environ.get("REQUIRE_TOOLS"), reason="the native module needs a C compiler"

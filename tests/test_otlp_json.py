@@ -2,10 +2,10 @@ import base64
 
 import pytest
 
-from collector.otlp.intake import TRACES
 from collector.otlp.json_reading import parse_body, to_protobuf
-from tests.support.assembly import converted
-from tests.support.graphs import only_graph
+from collector.otlp.requests import TRACES
+from support.assembly import converted
+from support.graphs import only_graph
 
 TRACE_ID, SPAN_ID = "5b8efff798038103d269b633813fc60c", "eee19b7ec3c1b174"
 

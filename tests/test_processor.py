@@ -7,7 +7,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.sampling import Decision, StaticSampler
 
 from otel_bridge import ExecutionGraphExporter, ExecutionGraphLogProcessor, ExecutionGraphProcessor
-from tests.support.graphs import graphs_of, only_graph
+from support.graphs import graphs_of, only_graph
 
 
 class App:

@@ -13,9 +13,9 @@ from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
 from otel_bridge.assembly.memory import MemoryTraces
 from otel_bridge.delivery.outbox import trace_close
 from otel_bridge.settings import GraphSettings, WaitSettings
-from tests.support.assembly import Timeline, assert_balanced, converted, intakes
-from tests.support.graphs import graphs_of
-from tests.support.otlp import REMOTE_PARENT, TRACE_ID, event, span
+from support.assembly import Timeline, assert_balanced, converted, requests
+from support.graphs import graphs_of
+from support.otlp import REMOTE_PARENT, TRACE_ID, event, span
 
 SIGNS = [
     {},
@@ -60,13 +60,13 @@ def batches_of(draw, spans):
 
 
 def decoded(batch):
-    [intake] = intakes(batch)
-    [groups] = intake.by_trace.values()
+    [parsed] = requests(batch)
+    [groups] = parsed.by_trace.values()
     return spans_of(groups, TRACE_ID, 0, 0)
 
 
-def lines_of(parcels):
-    return b"".join(p.body + (trace_close(p.graph_id, p.closing, 0) if p.closing else b"") for p in parcels)
+def lines_of(entries):
+    return b"".join(p.body + (trace_close(p.graph_id, p.closing, 0) if p.closing else b"") for p in entries)
 
 
 def assert_each_once(lines, spans):
@@ -92,21 +92,21 @@ def test_the_collector_places_each_span_once_whenever_it_comes(data, spans):
         time.wait(700)
         time.store.close()
     assert_each_once(time.lines, spans)
-    assert time.books["spans.waiting"] == time.books["bytes.spans"] == 0
+    assert time.counters.spans.waiting == time.counters.spans.waiting_bytes == 0
 
 
 @settings(max_examples=150)
 @given(st.data(), traces())
 def test_the_exporter_places_each_span_once_whenever_it_comes(data, spans):
     memory = MemoryTraces(Assembler(GraphSettings(), WaitSettings(), in_process=True), 1 << 26)
-    now, parcels = 0, []
+    now, entries = 0, []
     for batch in data.draw(batches_of(spans)):
-        parcels += memory.add_spans(decoded(batch), now)
+        entries += memory.add_spans(decoded(batch), now)
         now += data.draw(PAUSES)
-        parcels += memory.tick(now)
-    parcels += memory.tick(END_OF_TIME)
-    assert_each_once(lines_of(parcels), spans)
-    assert_balanced(memory.books)
+        entries += memory.tick(now)
+    entries += memory.tick(END_OF_TIME)
+    assert_each_once(lines_of(entries), spans)
+    assert_balanced(memory.counters)
 
 
 @settings(max_examples=100)

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.support.program import run_python
-from tests.support.reference import PUBLIC, TOOLS, needs_reference
-from tests.support.stored import files_fixture  # noqa: F401
+from support.program import run_python
+from support.reference import PUBLIC, TOOLS, needs_reference
+from support.stored import files_fixture  # noqa: F401
 
 pytestmark = needs_reference
 MANIFEST = json.loads((PUBLIC / "manifest.json").read_bytes()) if PUBLIC.is_dir() else []

@@ -8,10 +8,10 @@ import httpx
 import pytest
 from google.rpc.status_pb2 import Status
 
-from collector.otlp.intake import LOG_RECORDS, TRACES
-from tests.support.backend import RecordingBackend
-from tests.support.otlp import log, request, span
-from tests.support.program import ANY_PORTS, Program
+from collector.otlp.requests import LOG_RECORDS, TRACES
+from support.backend import RecordingBackend
+from support.otlp import log, request, span
+from support.program import ANY_PORTS, Program
 
 JSON = {"Content-Type": "application/json"}
 

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from tests.support.assembly import converted, graph_of
-from tests.support.graphs import only_graph
-from tests.support.otlp import event, log, pairs, request, span
+from support.assembly import converted, graph_of
+from support.graphs import only_graph
+from support.otlp import event, log, pairs, request, span
 
 SECRET = "hunter2"
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from tests.support.assembly import graph_of
-from tests.support.otlp import event, span
+from support.assembly import graph_of
+from support.otlp import event, span
 
 GET = {"http.request.method": "GET", "url.full": "http://stock/items"}
 POST = GET | {"http.request.method": "POST"}

@@ -3,12 +3,12 @@ import subprocess
 
 import pytest
 
-from collector.migration.hints import hint_of
-from tests.support import local_server
-from tests.support.assembly import converted
-from tests.support.otlp import TRACE_ID, request, span
-from tests.support.program import COMMAND, environment, run
-from tests.support.stored import as_lines, files_fixture  # noqa: F401
+from collector.cli.display.hints import hint_of
+from support import local_server
+from support.assembly import converted
+from support.otlp import TRACE_ID, request, span
+from support.program import COMMAND, environment, run
+from support.stored import as_lines, files_fixture  # noqa: F401
 
 STOCK = {"http.request.method": "GET", "url.path": "/stock"}
 SPANS = [

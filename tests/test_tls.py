@@ -15,12 +15,12 @@ import pytest
 import trustme
 
 from collector.local.settings import ServerSettings
-from collector.otlp.intake import LOG_RECORDS
-from collector.settings import ReceiverSettings
-from tests.support.backend import Answer, RecordingBackend
-from tests.support.otlp import log, request, span
-from tests.support.program import ANY_PORTS, run
-from tests.support.waiting import eventually
+from collector.otlp.requests import LOG_RECORDS
+from collector.receivers.settings import ReceiverSettings
+from support.backend import Answer, RecordingBackend
+from support.otlp import log, request, span
+from support.program import ANY_PORTS, run
+from support.waiting import eventually
 
 PLAIN = request(span(1))
 
@@ -62,7 +62,7 @@ def send_one(collector):
 
 
 def trouble(collector):
-    return eventually(lambda: collector.engine.dispatcher.trouble)
+    return eventually(lambda: collector.pipeline.dispatcher.trouble)
 
 
 @pytest.fixture
@@ -147,10 +147,10 @@ def test_both_receivers_ask_for_the_token(bench, tmp_path, from_file):
             collector.send_grpc(PLAIN, metadata=list(headers.items()))
         assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
     assert collector.post(PLAIN, headers={"authorization": b"Bearer \xff"}).status_code == 401
-    assert not collector.books["spans.received"]
+    assert not collector.counters.spans.received
     assert collector.post(PLAIN, headers={"authorization": "bearer sesame"}).status_code == 200
     collector.send_grpc(request(log(1, "x")), LOG_RECORDS, metadata=[("authorization", "Bearer sesame")])
-    assert (collector.books["spans.received"], collector.books["logs.received"]) == (1, 1)
+    assert (collector.counters.spans.received, collector.counters.logs.received) == (1, 1)
 
 
 def test_the_collector_shows_its_own_local_server_the_token(start, tmp_path):

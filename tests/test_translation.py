@@ -3,9 +3,9 @@ import math
 
 import pytest
 
-from tests.support.assembly import converted, graph_of
-from tests.support.graphs import only_graph
-from tests.support.otlp import event, log, request, span
+from support.assembly import converted, graph_of
+from support.graphs import only_graph
+from support.otlp import event, log, request, span
 
 RAISED = {"exception.type": "KeyError", "exception.message": "sku", "exception.stacktrace": "line 1"}
 

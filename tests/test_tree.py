@@ -1,9 +1,9 @@
 import pytest
 
-from otel_bridge.assembly import placing
-from tests.support.assembly import converted, graph_of
-from tests.support.graphs import graphs_of, only_graph
-from tests.support.otlp import LOCAL_PARENT, REMOTE_PARENT, TRACE_ID, at, span
+from otel_bridge.assembly import positions
+from support.assembly import converted, graph_of
+from support.graphs import graphs_of, only_graph
+from support.otlp import LOCAL_PARENT, REMOTE_PARENT, TRACE_ID, at, span
 
 SERVER = 2
 
@@ -119,7 +119,7 @@ def test_the_step_cap_keeps_the_root_and_the_earliest():
 
 
 def test_the_span_cap_is_loss_but_not_truncation(monkeypatch):
-    monkeypatch.setattr(placing, "SPAN_CAP", 4)
+    monkeypatch.setattr(positions, "SPAN_CAP", 4)
     graph = graph_of(span(1), *(span(n, 1, "call", failed=True) for n in range(2, 8)))
     assert (len(graph.steps), graph.lost, graph.closing["truncated"]) == (4, 3, False)
 

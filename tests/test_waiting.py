@@ -1,8 +1,8 @@
 """When the collector places, and what later arrivals do."""
 
 from otel_bridge.conventions.translation import Translator
-from tests.support.assembly import converted
-from tests.support.otlp import LOCAL_PARENT, REMOTE_PARENT, TRACE_ID, log, span
+from support.assembly import converted
+from support.otlp import LOCAL_PARENT, REMOTE_PARENT, TRACE_ID, log, span
 
 
 def test_a_whole_trace_is_placed_after_ten_seconds_of_silence(timeline):
@@ -47,7 +47,7 @@ def test_orphans_hold_back_the_close_but_not_the_rest(timeline):
     time.send(span(1), span(3, 2))
     time.wait(10)
     assert (time.graph.outline(), time.graph.closing) == (["0 s1"], None)
-    assert time.books["spans.waiting"] == 1
+    assert time.counters.spans.waiting == 1
     time.wait(600)
     assert (len(time.graph.outline()), time.graph.lost) == (3, 1)
 
@@ -59,7 +59,7 @@ def test_a_late_child_is_appended_and_nothing_is_renumbered(timeline):
     time.send(span(2, 1), span(3, 1))
     time.wait(10)
     assert time.graph.outline() == ["0 s1", "0.0 s3", "0.1 s2"]
-    assert time.lines.count(b"trace-close") == time.books["spans.duplicate"] == 1
+    assert time.lines.count(b"trace-close") == time.counters.spans.duplicate == 1
 
 
 def test_a_late_span_completes_its_placeholder(timeline):
@@ -84,7 +84,7 @@ def test_a_span_later_than_the_ledger_overwrites_nothing(timeline):
     time = timeline()
     time.send(span(1), span(2, 1))
     time.wait(3601)
-    assert time.books["bytes.ledger"] == 0
+    assert time.counters.ledger_bytes == 0
     time.send(span(3, 1))
     graphs = time.wait(600)
     assert len(graphs) == 2
@@ -110,7 +110,7 @@ def test_log_records_join_their_span_from_either_side_and_once(timeline):
     time.send(log(1, "after", 12))
     time.wait(10)
     assert [entry["body"] for entry in time.graph.slot("s1", "logs")[1:]] == ["same", "same", "after"]
-    assert time.books["logs.duplicate"] == 2
+    assert time.counters.logs.duplicate == 2
 
 
 def test_log_records_that_are_late_or_have_no_span_are_counted_and_dropped(timeline):
@@ -119,15 +119,15 @@ def test_log_records_that_are_late_or_have_no_span_are_counted_and_dropped(timel
     time.wait(10)
     time.send(log(1, "late"))
     time.wait(600)
-    assert time.books.by_reason("logs", "lost") == {"late": 1, "no_span": 2}
-    assert time.books["bytes.logs"] == 0
+    assert +time.counters.logs.lost == {"late": 1, "no_span": 2}
+    assert time.counters.logs.waiting_bytes == 0
 
 
 def test_log_records_cannot_fill_the_disk(timeline):
     time = timeline(max_disk="1MiB")
     receipts = [time.send(log(number, "x" * 50_000))[0] for number in range(1, 41)]
     assert receipts[-1].rejected == 1
-    assert time.books["bytes.logs"] < 350_000
+    assert time.counters.logs.waiting_bytes < 350_000
 
 
 def test_a_logfire_pending_span_opens_its_step_and_is_never_one(timeline):
@@ -145,7 +145,7 @@ def test_a_logfire_pending_span_opens_its_step_and_is_never_one(timeline):
     assert (time.graph.id, time.graph.lost) == (TRACE_ID, 0)
     assert time.graph.outline() == ["0 s1", "0.0 s2", "0.0.0 s3", "0.1 s4", "0.1.0 s5"]
     assert time.graph.slot("s2", "logs")[1]["body"] == "note"
-    assert time.books.by_reason("spans", "filtered") == {"log": 1, "start_notice": 3}
+    assert +time.counters.spans.filtered == {"log": 1, "start_notice": 3}
 
 
 def test_a_span_that_cannot_be_translated_is_lost_alone(timeline, monkeypatch):

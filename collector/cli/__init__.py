@@ -1,16 +1,15 @@
 """The `otel-bridge` program. Each command is a module with `SUMMARY`, `SETTINGS` and `run`."""
 
 import os
-import sqlite3
 import sys
 from collections.abc import Sequence
 
 from collector.cli import collect, convert, doctor, drain, import_, serve, show
 from collector.cli.flags import parse
-from collector.cli.logs import start_logging
-from collector.settings import LogSettings
+from collector.cli.logs import LogSettings, start_logging
+from collector.storage.store import STORAGE_ERRORS
 from otel_bridge.errors import BridgeError, SettingError
-from otel_bridge.notices import printable
+from otel_bridge.log import printable
 
 COMMANDS = {
     "collect": collect,
@@ -34,6 +33,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # The reader has gone, as with `| head`. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (BridgeError, OSError, sqlite3.OperationalError) as error:
+    except (BridgeError, *STORAGE_ERRORS) as error:
         print(f"otel-bridge: {printable(str(error), 2000)}", file=sys.stderr)
         return 2 if isinstance(error, SettingError) else 1

@@ -1,8 +1,8 @@
 from contextlib import closing
 
+from collector.cli.display.terminal import escape_what_stdout_cannot_show
 from collector.cli.flags import Given
-from collector.cli.terminal import escape_what_stdout_cannot_show
-from collector.migration.examination import FAILED, examine
+from collector.doctor.examination import FAILED, examine
 from otel_bridge.delivery.protocol import Backend
 from otel_bridge.settings import DeliverySettings
 

@@ -1,12 +1,12 @@
 import signal
 
 from collector.cli.flags import Given
-from collector.draining import drain
-from collector.engine import Engine, Options
-from collector.kafka.leftovers import settle_leftovers
+from collector.cli.tuning import tune_process
+from collector.kafka.recovery import recover_staged
 from collector.kafka.settings import KafkaSettings
-from collector.settings import DataSettings, DrainSettings, StoreSettings
-from collector.tuning import tune_process
+from collector.pipeline.drain import DrainSettings, drain
+from collector.pipeline.wiring import Options, Pipeline
+from collector.storage.settings import DataSettings, StoreSettings
 from otel_bridge.delivery.protocol import Backend
 from otel_bridge.errors import BridgeError, SettingError
 from otel_bridge.settings import DeliverySettings, GraphSettings
@@ -27,10 +27,10 @@ def run(given: Given) -> int:
     tune_process()
     # A container's first process gets no signal that it has no handler for.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    engine = Engine(directory, options, Backend(options.delivery))
+    pipeline = Pipeline(directory, options, Backend(options.delivery))
     try:
-        settle_leftovers(engine, given.settings(KafkaSettings), patience)
-        drain(engine, patience)
+        recover_staged(pipeline, given.settings(KafkaSettings), patience)
+        drain(pipeline, patience)
     finally:
-        engine.stop()
+        pipeline.close()
     return 0

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar
 
-from collector.settings import LogSettings
+from collector.cli.logs import LogSettings
 from otel_bridge import configuration
 from otel_bridge.errors import SettingError
 from otel_bridge.settings import ProcessSettings

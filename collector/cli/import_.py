@@ -1,10 +1,10 @@
 from contextlib import closing
 
 from collector.cli import operands
+from collector.cli.file_run import run_over
 from collector.cli.flags import Given
-from collector.importers.files import find_sources
-from collector.migration.run import run_over
-from collector.migration.sending import ImportSettings, Sender
+from collector.history.files import find_sources
+from collector.history.sending import ImportSettings, Sender
 from otel_bridge.settings import DeliverySettings, GraphSettings
 
 SUMMARY = "Turn trace files into records, and send them to the backend."

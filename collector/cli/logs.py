@@ -3,10 +3,17 @@
 import json
 import logging
 import os
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from collector.settings import LogSettings
-from otel_bridge.notices import logger
+from otel_bridge.configuration import one_of, setting
+from otel_bridge.log import logger
+
+
+@dataclass(frozen=True)
+class LogSettings:
+    log_level: str = setting("info", one_of("debug", "info", "warning", "error"), "the least level logged")
+    log_format: str = setting("text", one_of("text", "json"), "text or json")
 
 
 class _JsonFormatter(logging.Formatter):

@@ -1,15 +1,16 @@
 from collector.cli.flags import Given
 from collector.cli.signals import stop_event, wait_for
-from collector.local.server import LocalServer
 from collector.local.settings import ServerSettings
-from collector.settings import DataSettings
-from otel_bridge.notices import logger
+from collector.storage.settings import DataSettings
+from otel_bridge.log import logger
 
 SUMMARY = "Run the local records server and its viewer."
 SETTINGS = (ServerSettings, DataSettings)
 
 
 def run(given: Given) -> int:
+    from collector.local.server import LocalServer  # It loads aiohttp, which the file commands do not need.
+
     stop = stop_event()
     server = LocalServer(given.settings(ServerSettings), given.settings(DataSettings).directory)
     try:

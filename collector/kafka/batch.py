@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from collector.otlp.intake import SIGNALS, Group, Intake, TooLarge, Undecodable, split
-from collector.storage.admission import stored_size
+from collector.otlp.requests import SIGNALS, Group, ParsedRequest, TooLarge, Undecodable, split
+from collector.pipeline.admission import stored_size
 
 FAULTS = ("undecodable", "too_large")
 # The whole of a faulty message stays in Kafka, at its offset.
@@ -54,8 +54,8 @@ class Batch(msgspec.Struct, array_like=True):
     def partition(self) -> Partition:
         return Partition(self.topic, self.number)
 
-    def intake(self) -> Intake:
-        return Intake(SIGNALS[self.signal], self.size, self.by_trace, self.received, self.unaddressed)
+    def request(self) -> ParsedRequest:
+        return ParsedRequest(SIGNALS[self.signal], self.size, self.by_trace, self.received, self.unaddressed)
 
     def add(self, message: Message, max_request: int, max_stored: int) -> int:
         """Returns about how many bytes it adds to the store."""
@@ -64,19 +64,19 @@ class Batch(msgspec.Struct, array_like=True):
         try:
             if len(message.value) > max_request:
                 raise TooLarge(f"it is larger than max-request, {max_request:,} bytes")
-            intake = split(SIGNALS[self.signal], message.value)
-            if (size := stored_size(intake)) > max_stored:
+            request = split(SIGNALS[self.signal], message.value)
+            if (size := stored_size(request)) > max_stored:
                 raise TooLarge(f"it takes more than 1/16 of max-disk, {max_stored:,} bytes")
         except Undecodable as error:
             kind = "too_large" if isinstance(error, TooLarge) else "undecodable"
             beginning = message.value[: min(_KEPT_BYTES, max_stored // 8)]
             self.faults.append(Fault(message.offset, kind, str(error), len(message.value), beginning))
             return len(beginning) + len(str(error))
-        self.size += intake.size
-        self.received += intake.received
-        self.unaddressed += intake.unaddressed
+        self.size += request.size
+        self.received += request.received
+        self.unaddressed += request.unaddressed
         is_keyed = True
-        for trace_id, groups in intake.by_trace.items():
+        for trace_id, groups in request.by_trace.items():
             self.by_trace.setdefault(trace_id, []).extend(groups)
             is_keyed &= message.key in (trace_id.hex().encode(), trace_id)
         self.unkeyed += not is_keyed

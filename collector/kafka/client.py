@@ -11,12 +11,12 @@ import confluent_kafka
 from confluent_kafka import admin
 
 from collector.kafka.batch import Partition
+from collector.kafka.buffers import PartitionBuffers
 from collector.kafka.claims import Position
 from collector.kafka.group import Unanswered
-from collector.kafka.lanes import Lanes
 from collector.kafka.settings import KafkaSettings
 from otel_bridge.errors import SettingError
-from otel_bridge.notices import Notices, logger, printable
+from otel_bridge.log import ThrottledLog, logger, printable
 
 # Type checks must give one result with and without the extra installed.
 _library: Any = confluent_kafka
@@ -52,11 +52,11 @@ _FIXED = {
 
 
 class Client:
-    def __init__(self, settings: KafkaSettings, instance: str, notices: Notices) -> None:
-        self.lanes: Lanes | None = None
+    def __init__(self, settings: KafkaSettings, instance: str, log: ThrottledLog) -> None:
+        self.buffers: PartitionBuffers | None = None
         self._settings = settings
         self._instance = instance
-        self._notices = notices
+        self._log = log
         self._topics = [settings.kafka_spans_topic, settings.kafka_logs_topic]
         self._secrets = [value for key, value in settings.kafka_options if value and _SECRET_KEY.search(key)]
         self._options = _DEFAULTS | dict(settings.kafka_options) | {"bootstrap.servers": settings.kafka}
@@ -84,11 +84,11 @@ class Client:
                 self.rejoin()
                 raise
             self._rewind()
-            if self.lanes and not self._has_compared_topics:
+            if self.buffers and not self._has_compared_topics:
                 self._compare_topics()
 
     def rejoin(self) -> None:
-        self.lanes, self._has_failed = None, True
+        self.buffers, self._has_failed = None, True
 
     def ends(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
         asked = [_library.TopicPartition(*partition, _library.OFFSET_END) for partition in partitions]
@@ -126,7 +126,7 @@ class Client:
         """Takes librdkafka's log, whose first part names the kind of line."""
         line = self._told(template % parts)
         if level >= logging.WARNING:
-            self._notices.warn(f"kafka {parts[0]}", "Kafka: %s", line)
+            self._log.warn(f"kafka {parts[0]}", "Kafka: %s", line)
         else:
             logger.debug("Kafka: %s", line)
 
@@ -137,7 +137,7 @@ class Client:
     def _start_again(self) -> None:
         """A consumer is of no use after a fatal error, as when another one takes its name."""
         self.close(leave=False)
-        self.lanes, self._paused = None, set()
+        self.buffers, self._paused = None, set()
         time.sleep(_REJOIN_SECONDS)
         self._consumer = self._new_consumer()
         self._is_subscribed = self._has_failed = False
@@ -146,20 +146,20 @@ class Client:
         # Closing a static member tells the group nothing. Unsubscribing does, once it is through.
         self._consumer.unsubscribe()
         deadline = time.monotonic() + _ANSWER_SECONDS
-        while self.lanes and time.monotonic() < deadline:
+        while self.buffers and time.monotonic() < deadline:
             self._consumer.consume(1, _FETCH_SECONDS)
         self._consumer.consume(1, 5 * _FETCH_SECONDS)
 
     def _assigned(self, _: Any, assigned: list[Any]) -> None:
         partitions = sorted(Partition(each.topic, each.partition) for each in assigned)
-        self.lanes, self._has_compared_topics = Lanes(partitions), False
+        self.buffers, self._has_compared_topics = PartitionBuffers(partitions), False
         # One call of `consume` can return messages from both before and after a rebalance.
         self._rewinds, self._gaps_checked = dict.fromkeys(partitions), {}
         names = ", ".join(f"{topic}/{number}" for topic, number in partitions)
         logger.info("Kafka gave %s these partitions: %s", self._instance, names or "none")
 
     def _revoked(self, *_: Any) -> None:
-        self.lanes = None
+        self.buffers = None
         with contextlib.suppress(_library.KafkaException):
             # A pause would outlast the assignment.
             self._pause(set())
@@ -172,32 +172,34 @@ class Client:
         self._paused = paused
 
     def _hold(self, messages: list[Any]) -> None:
-        now, lanes = time.time(), self.lanes
+        now, buffers = time.time(), self.buffers
         for message in messages:
             error = message.error()
             if error and error.code() != _Code._PARTITION_EOF:
                 self._warn(error)
-            elif lanes:
+            elif buffers:
                 partition = Partition(message.topic(), message.partition())
-                if partition in self._rewinds or self._is_new_gap(lanes, partition, message.offset()):
+                if partition in self._rewinds or self._is_new_gap(buffers, partition, message.offset()):
                     continue
                 if error:
-                    lanes.reached(partition, message.offset())
+                    buffers.reached(partition, message.offset())
                     continue
                 written = message.timestamp()[1] / 1000
                 written = written if 0 < written < now else now
-                lanes.add(partition, message.offset(), written, message.key() or b"", message.value() or b"")
+                buffers.add(
+                    partition, message.offset(), written, message.key() or b"", message.value() or b""
+                )
 
-    def _is_new_gap(self, lanes: Lanes, partition: Partition, offset: int) -> bool:
+    def _is_new_gap(self, buffers: PartitionBuffers, partition: Partition, offset: int) -> bool:
         """Retention and transactions leave gaps. We commit past one only if a second fetch finds it too."""
-        expected = lanes.next_offset(partition)
+        expected = buffers.next_offset(partition)
         if not 0 <= expected < offset or self._gaps_checked.get(partition) == expected:
             return False
         self._rewinds[partition] = self._gaps_checked[partition] = expected
         return True
 
     def _rewind(self) -> None:
-        if not self.lanes:
+        if not self.buffers:
             return
         committed = self.positions([partition for partition, to in self._rewinds.items() if to is None])
         for partition, to in list(self._rewinds.items()):
@@ -209,7 +211,7 @@ class Client:
                 if error.args[0].code() != _Code._STATE:  # It has not begun to fetch, so try again later.
                     raise
             else:
-                self.lanes.reached(partition, offset)
+                self.buffers.reached(partition, offset)
                 del self._rewinds[partition]
 
     def _compare_topics(self) -> None:
@@ -217,7 +219,7 @@ class Client:
         found = (self._consumer.list_topics(topic, _ANSWER_SECONDS).topics[topic] for topic in self._topics)
         spans, logs = (len(topic.partitions) for topic in found)
         if spans and logs and spans != logs:
-            self._notices.warn(
+            self._log.warn(
                 "kafka partitions",
                 "%s has %d partitions and %s has %d, so log records will miss their spans: make them equal",
                 *(self._topics[0], spans, self._topics[1], logs),
@@ -225,7 +227,7 @@ class Client:
 
     def _warn(self, error: Any) -> None:
         self._has_failed |= error.fatal() or error.code() == _Code._FATAL
-        self._notices.warn(f"kafka {error.code()}", "Kafka: %s", self._told(error.str()))
+        self._log.warn(f"kafka {error.code()}", "Kafka: %s", self._told(error.str()))
 
     @contextlib.contextmanager
     def _asking(self, aim: str) -> Iterator[None]:

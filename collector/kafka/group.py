@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from collector.kafka.batch import Partition
+from collector.kafka.buffers import PartitionBuffers
 from collector.kafka.claims import Position
-from collector.kafka.lanes import Lanes
-from collector.kafka.settings import KafkaSettings
-from otel_bridge.errors import BridgeError, SettingError
-from otel_bridge.notices import Notices
+from otel_bridge.errors import BridgeError
 
 
 class Unanswered(BridgeError):
@@ -18,7 +16,7 @@ class Unanswered(BridgeError):
 class Group(Protocol):
     # The partitions that we hold, and what was fetched of them. It is another object after each
     # rebalance, and None during one. By then Kafka refuses any commit that was sent before.
-    lanes: Lanes | None
+    buffers: PartitionBuffers | None
 
     def fetch(self, paused: set[Partition]) -> None:
         """Waits a moment for messages, and takes part in any rebalance."""
@@ -37,14 +35,3 @@ class Group(Protocol):
 
     def close(self, *, leave: bool) -> None:
         """Without `leave`, our partitions are kept for us until the session times out."""
-
-
-def connect(settings: KafkaSettings, owner: str, notices: Notices) -> Group:
-    """The group is joined at the first `fetch`."""
-    try:
-        from collector.kafka.client import Client
-    except ModuleNotFoundError as error:
-        if error.name != "confluent_kafka":
-            raise
-        raise SettingError("kafka needs an extra: pip install '.[kafka]' in a checkout") from None
-    return Client(settings, settings.kafka_instance or f"otel-bridge-{owner}", notices)

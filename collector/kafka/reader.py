@@ -4,13 +4,15 @@ import math
 import time
 from collections.abc import Callable
 
-from collector.engine import Busy, Engine
 from collector.kafka.batch import Batch, Partition
+from collector.kafka.buffers import PartitionBuffers
 from collector.kafka.claims import Position
 from collector.kafka.group import Group, Unanswered
-from collector.kafka.lanes import Lanes
 from collector.kafka.staging import Staged, Staging
-from collector.otlp.intake import LOG_RECORDS, TRACES
+from collector.otlp.requests import LOG_RECORDS, TRACES
+from collector.pipeline.backpressure import Busy
+from collector.pipeline.wiring import Pipeline
+from collector.storage.traces import Traces
 
 _ROUND_BYTES = 4 << 20
 _ROUND_MESSAGES = 20_000
@@ -19,19 +21,21 @@ _ASK_ENDS_SECONDS = 0.25
 _FETCH_AT_LEAST_SECONDS = 1.0
 # How far the wait clock may run on what has been read.
 _RUN_ON_SECONDS = 0.5
+# Placing is behind when a trace has been due for this long.
+_BEHIND_SECONDS = 1.0
 
 
 class Reader:
     def __init__(
         self,
-        engine: Engine,
+        pipeline: Pipeline,
         staging: Staging,
         group: Group,
         spans_topic: str,
         max_request: int,
         wall: Callable[[], float] = time.time,
     ) -> None:
-        self._engine = engine
+        self._pipeline = pipeline
         self._staging = staging
         self._group = group
         self._spans_topic = spans_topic
@@ -44,36 +48,36 @@ class Reader:
         self._fetched_at = -math.inf
         self._positions: dict[Partition, Position] | None = None
         self._begin(None)
-        engine.clock.ration(0, _RUN_ON_SECONDS)
+        pipeline.clock.allow(0, _RUN_ON_SECONDS)
 
     @property
     def partitions(self) -> list[Partition]:
-        return self._lanes.partitions if self._lanes else []
+        return self._buffers.partitions if self._buffers else []
 
     def step(self) -> None:
         """One round. Whatever it raises, the next one goes on from where this one stopped."""
         is_due = not 0 <= self._wall() - self._fetched_at < _FETCH_AT_LEAST_SECONDS
-        if is_due or not (self._lanes and self._lanes.has_ready() and self._can_take()):
+        if is_due or not (self._buffers and self._buffers.has_ready() and self._can_take()):
             self._fetch()
-        if not (lanes := self._lanes):
+        if not (buffers := self._buffers):
             return
         if self._positions is None:
-            found = self._group.positions(sorted({*lanes.partitions, *self._staging.staged}))
-            self._staging.settle(found, is_final=True)
+            found = self._group.positions(sorted({*buffers.partitions, *self._staging.staged}))
+            self._staging.resolve(found, is_final=True)
             self._positions = found
         try:
-            self._take(lanes, self._positions)
+            self._take(buffers, self._positions)
         except Busy:
-            pass  # The lanes fill up, and their partitions are paused.
+            pass  # The buffers fill up, and their partitions are paused.
         except Unanswered:
             self._fetched_at = -math.inf  # A rebalance may be waiting for us.
             raise
-        self._ask_ends(lanes, self._positions)
+        self._ask_ends(buffers, self._positions)
 
-    def _begin(self, lanes: Lanes | None) -> None:
-        self._lanes = lanes
+    def _begin(self, buffers: PartitionBuffers | None) -> None:
+        self._buffers = buffers
         self._positions = None
-        # Out of the lanes, and not staged yet.
+        # Out of the buffers, and not staged yet.
         self._batches: dict[Partition, Batch] = {}
         self._asked_ends_at = -math.inf
         self._counted_until: float | None = None
@@ -81,23 +85,25 @@ class Reader:
 
     def _fetch(self) -> None:
         self._fetched_at = self._wall()
-        self.paused = self._lanes.full(self.paused) if self._lanes else set()
+        self.paused = self._buffers.full(self.paused) if self._buffers else set()
         try:
             self._group.fetch(self.paused)
         finally:
-            if self._group.lanes is not self._lanes:
-                self._begin(self._group.lanes)
+            if self._group.buffers is not self._buffers:
+                self._begin(self._group.buffers)
 
     def _can_take(self) -> bool:
+        due = Traces(self._pipeline.store).next_due()
+        is_behind = due is not None and due < self._pipeline.clock.now() - _BEHIND_SECONDS
         # What cannot be placed soon is safer in Kafka than on our disk.
-        return not (self._engine.refusal or self._engine.is_behind())
+        return not (self._pipeline.backpressure.refusal or is_behind)
 
-    def _take(self, lanes: Lanes, positions: dict[Partition, Position]) -> None:
+    def _take(self, buffers: PartitionBuffers, positions: dict[Partition, Position]) -> None:
         if not self._staging.staged and self._can_take():
             try:
-                self._batches = self._batches or self._gather(lanes)
+                self._batches = self._batches or self._gather(buffers)
             except Exception:
-                # Messages have left the lanes, and a later commit would pass over them.
+                # Messages have left the buffers, and a later commit would pass over them.
                 self._group.rejoin()
                 self._begin(None)
                 raise
@@ -107,20 +113,20 @@ class Reader:
             reached = {p: Position(entry.batch.end, positions[p].claims) for p, entry in staged.items()}
             self._group.commit(reached)
             positions.update(reached)
-            self._staging.settle(positions, is_final=False)
+            self._staging.resolve(positions, is_final=False)
         if not self._batches:
-            self._let_waits_run(min(lanes.taken_until(), self._wall()))
+            self._let_waits_run(min(buffers.taken_until(), self._wall()))
 
-    def _gather(self, lanes: Lanes) -> dict[Partition, Batch]:
+    def _gather(self, buffers: PartitionBuffers) -> dict[Partition, Batch]:
         batches: dict[Partition, Batch] = {}
-        largest = self._engine.room.largest_commit
-        room = min(_ROUND_BYTES, largest // 2)
-        for number, (partition, message) in enumerate(lanes.ready(), 1):
+        largest = self._pipeline.store.budget.largest_commit
+        bytes_left = min(_ROUND_BYTES, largest // 2)
+        for number, (partition, message) in enumerate(buffers.ready(), 1):
             if partition not in batches:
                 signal = TRACES if partition.topic == self._spans_topic else LOG_RECORDS
                 batches[partition] = Batch(*partition, signal.number, message.offset)
-            room -= batches[partition].add(message, self._max_request, largest)
-            if room <= 0 or number == _ROUND_MESSAGES:
+            bytes_left -= batches[partition].add(message, self._max_request, largest)
+            if bytes_left <= 0 or number == _ROUND_MESSAGES:
                 break
         return batches
 
@@ -136,13 +142,13 @@ class Reader:
         """Silence counts only as far as every partition has been read."""
         if math.isfinite(taken_until):
             if self._counted_until is not None:
-                self._engine.clock.ration(max(0, taken_until - self._counted_until), _RUN_ON_SECONDS)
+                self._pipeline.clock.allow(max(0, taken_until - self._counted_until), _RUN_ON_SECONDS)
             self._counted_until = self.taken_until = taken_until
 
-    def _ask_ends(self, lanes: Lanes, positions: dict[Partition, Position]) -> None:
+    def _ask_ends(self, buffers: PartitionBuffers, positions: dict[Partition, Position]) -> None:
         now = self._wall()
         if not 0 <= now - self._asked_ends_at < _ASK_ENDS_SECONDS:
             self._asked_ends_at = now
-            lanes.saw_ends(self._group.ends(lanes.partitions), now)
-            lags = {p: lanes.lag(p, positions[p].offset) for p in lanes.partitions}
+            buffers.saw_ends(self._group.ends(buffers.partitions), now)
+            lags = {p: buffers.lag(p, positions[p].offset) for p in buffers.partitions}
             self.lags = {partition: lag for partition, lag in lags.items() if lag is not None}

@@ -1,20 +1,22 @@
 """Keeps batches on disk, out of reach of placing, until Kafka says that they are ours."""
 
-import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import msgspec
 
-from collector.engine import STOPPING, Busy, Engine
 from collector.kafka.batch import Batch, Partition
 from collector.kafka.claims import Claim, Position, Verdict
 from collector.kafka.set_aside import FILE_NAME, set_aside
-from collector.storage.store import for_each_of
-from otel_bridge.assembly.ledger import HOME_ELSEWHERE, Ledger
-from otel_bridge.books import Books
-from otel_bridge.notices import logger
+from collector.pipeline.backpressure import STOPPING, Busy
+from collector.pipeline.place import pack_ledger, unpack_ledger
+from collector.pipeline.wiring import Pipeline
+from collector.storage.staged import StagedBatches
+from collector.storage.store import KafkaCounters, StoreCounters
+from collector.storage.traces import Traces
+from otel_bridge.assembly.ledger import TRACE_ID_TAKEN
+from otel_bridge.log import logger
 
 # By signal, the Kafka exporter's setting that keys messages by trace id.
 _KEYING = ("partition_traces_by_id", "partition_logs_by_trace_id")
@@ -30,14 +32,12 @@ class Staged(NamedTuple):
 
 
 class Staging:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._store = engine.store
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._table = StagedBatches(pipeline.store)
         self._is_closed = False
-        with self._store.locked() as connection:
-            self.owner: str = connection.execute("SELECT name FROM identity").fetchone()[0]
-            bodies = connection.execute("SELECT body FROM staged").fetchall()
-        found = (msgspec.msgpack.decode(body, type=Staged) for (body,) in bodies)
+        self.owner = self._table.owner
+        found = (msgspec.msgpack.decode(body, type=Staged) for body in self._table.bodies())
         # At most one batch of each partition.
         self.staged = {staged.batch.partition: staged for staged in found}
 
@@ -46,63 +46,62 @@ class Staging:
         return sum(staged.batch.messages for staged in list(self.staged.values()))
 
     def stage(self, entries: Sequence[Staged]) -> None:
-        """Raises `Busy` if there is no room."""
-        rows = [(*entry.batch.partition, _pack(entry)) for entry in entries]
-        with self._turn(sum(len(row[-1]) for row in rows)):
-            with self._store.transaction(Books()) as connection:
-                connection.executemany("INSERT INTO staged VALUES (?, ?, ?)", rows)
+        """Raises `Busy` if they do not fit."""
+        bodies = {entry.batch.partition: _pack(entry) for entry in entries}
+        with self._engine_locked():
+            if self._pipeline.requests.is_closed:
+                raise Busy(STOPPING)
+            self._pipeline.backpressure.require_space(sum(map(len, bodies.values())))
+            self._table.add(bodies.items())
             self.staged.update({entry.batch.partition: entry for entry in entries})
 
-    def settle(self, positions: Mapping[Partition, Position], *, is_final: bool) -> None:
+    def resolve(self, positions: Mapping[Partition, Position], *, is_final: bool) -> None:
         """Admits what is ours and drops what is not, in one transaction.
 
         `is_final` says that no earlier commit of ours can still take effect. Until then an uncommitted
         batch stays, since the next owner might yet start after it.
         """
         verdicts = {p: positions[p].verdict(claim, batch.end) for p, (batch, claim) in self.staged.items()}
-        settled = [p for p, verdict in verdicts.items() if is_final or verdict is not Verdict.UNCOMMITTED]
-        if not settled:
+        resolved = [p for p, verdict in verdicts.items() if is_final or verdict is not Verdict.UNCOMMITTED]
+        if not resolved:
             return
-        doubted = [self.staged[p].batch for p in settled if verdicts[p] is Verdict.UNKNOWN]
-        kept = doubted + [self.staged[p].batch for p in settled if verdicts[p] is Verdict.OURS]
-        books = _counted(kept)
-        books["kafka.doubted"] += sum(batch.messages for batch in doubted)
-
-        def unstage(connection: sqlite3.Connection) -> None:
-            connection.executemany("DELETE FROM staged WHERE topic = ? AND number = ?", settled)
-            _keep_off_trace_ids(connection, list({t for batch in doubted for t in batch.by_trace}), books)
-
-        with self._turn():
+        doubted = [self.staged[p].batch for p in resolved if verdicts[p] is Verdict.UNKNOWN]
+        kept = doubted + [self.staged[p].batch for p in resolved if verdicts[p] is Verdict.OURS]
+        pipeline = self._pipeline
+        with self._engine_locked():
             # Before the transaction, so that a crash repeats a line rather than loses it.
-            set_aside(self._engine, kept)
-            self._engine.admit([batch.intake() for batch in kept], books, unstage)
-            for partition in settled:
+            set_aside(kept, pipeline.store, pipeline.log)
+            with pipeline.requests.admitting() as counters:
+                pipeline.admission.admit([batch.request() for batch in kept], pipeline.store.clock, counters)
+                self._table.remove(resolved)
+                _count(kept, doubted, counters.kafka)
+                _keep_off_trace_ids(Traces(pipeline.store), doubted, counters)
+            for partition in resolved:
                 del self.staged[partition]
-            self._engine.note_admitted(books)
         self._report(kept, doubted)
 
     def close(self) -> None:
         """Returns once any write is over, and refuses later ones."""
-        with self._engine.between_rounds():
+        with self._pipeline.engine.lock:
             self._is_closed = True
 
     @contextmanager
-    def _turn(self, incoming: int = 0) -> Iterator[None]:
-        with self._engine.between_rounds(incoming):
+    def _engine_locked(self) -> Iterator[None]:
+        with self._pipeline.engine.lock:
             if self._is_closed:
                 raise Busy(STOPPING)
             yield
 
     def _report(self, kept: list[Batch], doubted: list[Batch]) -> None:
-        notices = self._engine.notices
+        log = self._pipeline.log
         for batch in kept:
             if batch.faults:
-                notices.tally(
+                log.tally(
                     f"%d messages of {batch.topic} cannot be decoded or are too large: see {FILE_NAME}",
                     len(batch.faults),
                 )
             if batch.unkeyed:
-                notices.tally(
+                log.tally(
                     f"%d messages of {batch.topic} are not keyed by trace id, so replicas will split their "
                     f"traces: set `{_KEYING[batch.signal]}: true` in the Collector's Kafka exporter",
                     batch.unkeyed,
@@ -115,20 +114,21 @@ class Staging:
             )
 
 
-def _counted(batches: list[Batch]) -> Books:
-    books = Books()
-    for batch in batches:
-        books.update({"kafka.messages": batch.messages, "kafka.unkeyed": batch.unkeyed})
-        books.update(f"kafka.set_aside.{fault.kind}" for fault in batch.faults)
-    return books
+def _count(kept: list[Batch], doubted: list[Batch], counters: KafkaCounters) -> None:
+    counters.doubted += sum(batch.messages for batch in doubted)
+    for batch in kept:
+        counters.messages += batch.messages
+        counters.unkeyed += batch.unkeyed
+        counters.set_aside.update(fault.kind for fault in batch.faults)
 
 
-def _keep_off_trace_ids(connection: sqlite3.Connection, trace_ids: list[bytes], books: Books) -> None:
+def _keep_off_trace_ids(traces: Traces, batches: list[Batch], counters: StoreCounters) -> None:
     """Another replica may hold these traces' roots too, and two graphs with one id would overwrite."""
-    query = "SELECT id, body FROM traces LEFT JOIN ledgers ON trace = id WHERE trace_id IN (*)"
-    for trace, stored in for_each_of(connection, query, trace_ids):
-        ledger = msgspec.msgpack.decode(stored, type=Ledger) if stored else Ledger()
-        ledger.home_id = ledger.home_id or HOME_ELSEWHERE
-        body = _pack(ledger)
-        books["bytes.ledger"] += len(body) - len(stored or b"")
-        connection.execute("REPLACE INTO ledgers VALUES (?, ?)", (trace, body))
+    rows = traces.find(list({trace_id for batch in batches for trace_id in batch.by_trace}))
+    ids = [row.id for row in rows.values()]
+    old, new = traces.ledgers(ids), {}
+    for trace in ids:
+        ledger = unpack_ledger(old.get(trace, b""))
+        ledger.true_root_id = ledger.true_root_id or TRACE_ID_TAKEN
+        new[trace] = pack_ledger(ledger)
+    traces.replace_ledgers(old, new, counters)

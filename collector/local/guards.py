@@ -7,15 +7,16 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from collector.local.refusals import Refusal
-from collector.network import Address, bears_token
-from otel_bridge.notices import Notices
+from collector.network.address import Address
+from collector.network.tokens import bears_token
+from otel_bridge.log import ThrottledLog
 
 _HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d*)?")
 _REPLY_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 def guards(listen: Address, token: str | None) -> list[Middleware]:
-    chain = [_json_errors(Notices())]
+    chain = [_json_errors(ThrottledLog())]
     if listen.is_loopback:
         chain.append(_loopback_hosts_only)
     if token is not None:
@@ -23,13 +24,13 @@ def guards(listen: Address, token: str | None) -> list[Middleware]:
     return chain
 
 
-def _json_errors(notices: Notices) -> Middleware:
+def _json_errors(log: ThrottledLog) -> Middleware:
     @web.middleware
     async def answer(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             response = await handler(request)
         except Exception as error:
-            refusal = _as_refusal(error, notices)
+            refusal = _as_refusal(error, log)
             body = {"error": {"code": refusal.code, "message": str(refusal)}}
             response = web.json_response(body, status=refusal.status, headers=refusal.headers)
         response.headers.update(_REPLY_HEADERS)
@@ -38,16 +39,16 @@ def _json_errors(notices: Notices) -> Middleware:
     return answer
 
 
-def _as_refusal(error: Exception, notices: Notices) -> Refusal:
+def _as_refusal(error: Exception, log: ThrottledLog) -> Refusal:
     if isinstance(error, Refusal):
         return error
     if isinstance(error, web.HTTPException):
         allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else None
         return Refusal(error.status, error.reason.lower().replace(" ", "_"), error.reason.lower(), allowed)
     if isinstance(error, sqlite3.OperationalError):
-        notices.warn("storage", "the local server cannot use its database: %s", error)
+        log.warn("storage", "the local server cannot use its database: %s", error)
         return Refusal(503, "storage_unavailable", str(error), {"Retry-After": "5"})
-    notices.warn("fault", "the local server failed on a request", exc_info=True)
+    log.warn("fault", "the local server failed on a request", exc_info=True)
     return Refusal(500, "internal_error", "the server failed; its log has the cause")
 
 

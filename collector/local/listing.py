@@ -10,7 +10,7 @@ import msgspec
 from collector.local.refusals import Refusal
 from collector.local.schema import GRAPH_COLUMNS, IN_FLIGHT, Graph
 from otel_bridge.configuration import count, one_of, switch
-from otel_bridge.notices import printable
+from otel_bridge.log import printable
 
 DEFAULT_PAGE = 50
 MAX_PAGE = 1000

@@ -1,6 +1,6 @@
 """Removes whole graphs, starting with the one that has gone longest without a record."""
 
-from collector.database import Database
+from collector.storage.database import Database
 
 _GRAPHS_A_TRANSACTION = 512
 _MOST_SPARE_BYTES = 16 << 20

@@ -14,10 +14,11 @@ from collector.local.routes import Api
 from collector.local.settings import ServerSettings
 from collector.local.store import Store
 from collector.local.viewer import viewer_routes
-from collector.network import Address, WebServer
+from collector.network.address import Address
+from collector.network.web_server import WebServer
 from otel_bridge.configuration import read_token
 from otel_bridge.errors import SettingError
-from otel_bridge.notices import logger
+from otel_bridge.log import logger
 
 _SWEEP_SECONDS = 60.0
 _LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}

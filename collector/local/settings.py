@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from collector.network import Address, address
+from collector.network.address import Address, address
 from otel_bridge.configuration import at_least, duration, existing_file, setting, size, token
 
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
-from collector.database import Database
 from collector.local import batches, ingest, retention
 from collector.local.schema import MIGRATIONS
 from collector.local.settings import ServerSettings
 from collector.local.validation import validate
-from otel_bridge.notices import Notices
+from collector.storage.database import Database
+from otel_bridge.log import ThrottledLog
 
 FILE_NAME = "records.db"
 
@@ -28,7 +28,7 @@ class Store:
         self._database = Database(data_dir / FILE_NAME, MIGRATIONS)
         self._settings = settings
         self._clock = clock
-        self._notices = Notices()
+        self._log = ThrottledLog()
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="records-db")
 
     async def write(self, body: bytes, *, gzipped: bool) -> bytes:
@@ -65,4 +65,4 @@ class Store:
             retention.shrink_to(self._database, self._settings.retention_size)
         except sqlite3.Error as error:
             # The request at hand is not at fault, and the next one sweeps again.
-            self._notices.warn("sweep", "cannot remove old graphs from %s: %s", self._database.file, error)
+            self._log.warn("sweep", "cannot remove old graphs from %s: %s", self._database.file, error)

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from collector.local.refusals import Rejection
-from otel_bridge.notices import printable
+from otel_bridge.log import printable
 from otel_bridge.records.kinds import MAX_TAG_CHARACTERS, MAX_TAGS
 from otel_bridge.records.paths import ORDINAL_DIGITS, ROOT
 

@@ -1,1 +1,1 @@
-"""OTLP: decoding, and the gRPC and HTTP receivers."""
+"""OTLP bytes to spans and log records, with no sockets."""

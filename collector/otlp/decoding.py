@@ -1,4 +1,4 @@
-"""Turns stored protobuf into spans and log records. Intake has already checked that it parses."""
+"""Turns stored protobuf into spans and log records. `requests.split` has already checked that it parses."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from opentelemetry.proto.logs.v1 import logs_pb2
 from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from collector.otlp.intake import NO_SPAN, Group
+from collector.otlp.requests import NO_SPAN, Group
 from otel_bridge.native import IS_BUILT, speedups
 from otel_bridge.records.canonical import number
 from otel_bridge.spans import CONSUMER, SERVER, Attributes, Event, Link, LogRecord, Origin, Span
@@ -20,11 +20,11 @@ _LARGEST_CACHED_ORIGIN = 16384
 _reader = speedups.SpanReader(Span, Event, number) if IS_BUILT else None
 
 
-def spans_of(groups: Sequence[Group], trace_id: str, arrived: float, first_ticket: int) -> list[Span]:
+def spans_of(groups: Sequence[Group], trace_id: str, arrived: float, first_index: int) -> list[Span]:
     """`groups` is one request's share of a trace."""
     spans: list[Span] = []
     for group in groups:
-        origin, first = origin_of(group), first_ticket + len(spans)
+        origin, first = origin_of(group), first_index + len(spans)
         if _reader:
             spans += _reader.read(group.items, trace_id, origin, arrived, first, span_of)
         else:
@@ -32,7 +32,7 @@ def spans_of(groups: Sequence[Group], trace_id: str, arrived: float, first_ticke
     return spans
 
 
-def logs_of(groups: Sequence[Group], trace_id: str, arrived: float, first_ticket: int) -> list[LogRecord]:
+def logs_of(groups: Sequence[Group], trace_id: str, arrived: float, first_index: int) -> list[LogRecord]:
     records: list[LogRecord] = []
     seen: Counter[tuple[bytes, int]] = Counter()
     for group in groups:
@@ -54,7 +54,7 @@ def logs_of(groups: Sequence[Group], trace_id: str, arrived: float, first_ticket
                     record.dropped_attributes_count,
                     seen[record.span_id, time_ns],
                     arrived,
-                    ticket=first_ticket + len(records),
+                    index=first_index + len(records),
                 )
             )
     return records
@@ -96,7 +96,7 @@ def _parent_id(message: trace_pb2.Span) -> str:
     return parent.hex() if len(parent) == 8 and parent != NO_SPAN else ""
 
 
-def span_of(raw: bytes, trace_id: str, origin: Origin, arrived: float, ticket: int) -> Span:
+def span_of(raw: bytes, trace_id: str, origin: Origin, arrived: float, index: int) -> Span:
     message = trace_pb2.Span.FromString(raw)
     parent_id, kind, flags, status = _parent_id(message), message.kind, message.flags, message.status
     says_remoteness = flags & (_REMOTENESS_KNOWN | _PARENT_IS_REMOTE)
@@ -120,7 +120,7 @@ def span_of(raw: bytes, trace_id: str, origin: Origin, arrived: float, ticket: i
         message.trace_state,
         dropped if any(dropped) else None,
         arrived=arrived,
-        ticket=ticket,
+        index=index,
     )
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
 
-from collector.otlp.intake import Signal, TooLarge, Undecodable
+from collector.otlp.requests import Signal, TooLarge, Undecodable
 from otel_bridge.records.canonical import well_formed
 
 MAX_NESTING = 30

@@ -1,1 +1,1 @@
-"""Waiting spans, the ledger and the outbox, in SQLite."""
+"""The data directory: every SQL statement of collector.db, and the disk budget."""

@@ -1,17 +1,17 @@
 """The outbox in SQLite."""
 
-import sqlite3
 import time
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import lz4.block
 
 from collector.storage.rejected import RejectedFile
-from collector.storage.store import Store, for_each_of
-from otel_bridge.assembly.parcels import Closing, Parcel
-from otel_bridge.books import Books
-from otel_bridge.delivery.outbox import Label, Rejected, book_answered, book_queued, trace_close
+from collector.storage.store import Store
+from otel_bridge.assembly.outbox_entries import Closing, OutboxEntry
+from otel_bridge.counters import RecordCounters
+from otel_bridge.delivery.outbox import EntryInfo, Rejected, count_answered, count_queued, trace_close
 
 _LONG_RECORD_BYTES = 1000
 _SELECT_ANSWERED = """SELECT id, graph_id, counts_loss, closing_lost, closing_truncated, length(body)
@@ -22,79 +22,90 @@ _COUNT_REJECTIONS = """INSERT INTO rejections VALUES (?, ?)
                        ON CONFLICT (graph_id) DO UPDATE SET records = records + excluded.records"""
 
 
+class _Answered(NamedTuple):
+    id: int
+    graph_id: str
+    counts_loss: bool
+    closing_lost: int | None
+    closing_truncated: bool | None
+    stored_bytes: int
+
+
 class StoredOutbox:
-    def __init__(self, store: Store, rejected_file: RejectedFile | None) -> None:
+    def __init__(self, store: Store, rejected_file: RejectedFile) -> None:
         self._store = store
         self._rejected_file = rejected_file
 
-    def add(self, connection: sqlite3.Connection, parcels: list[Parcel], books: Books) -> None:
-        now, is_backed_up = time.time(), self._store.books["bytes.outbox"] > self._store.max_disk // 32
+    def add(self, entries: Sequence[OutboxEntry], counters: RecordCounters) -> None:
+        """In the transaction that placed them."""
+        store, now = self._store, time.time()
+        is_backed_up = store.counters.records.waiting_bytes > store.budget.uncompressed_outbox
         rows = [
             (
-                parcel.graph_id,
-                parcel.count,
-                len(parcel.body),
+                entry.graph_id,
+                entry.count,
+                len(entry.body),
                 now,
-                parcel.counts_loss,
-                parcel.closing and parcel.closing.lost,
-                parcel.closing and parcel.closing.truncated,
-                _packed(parcel, is_backed_up),
+                entry.counts_loss,
+                entry.closing and entry.closing.lost,
+                entry.closing and entry.closing.truncated,
+                _packed(entry, is_backed_up),
             )
-            for parcel in parcels
+            for entry in entries
         ]
-        connection.executemany("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-        book_queued(books, sum([parcel.count for parcel in parcels]))
-        books["bytes.outbox"] += sum([len(row[-1]) for row in rows])
+        store.run_many("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        count_queued(counters, sum([entry.count for entry in entries]))
+        counters.waiting_bytes += sum([len(row[-1]) for row in rows])
 
-    def labels(self, after: int, limit: int) -> Sequence[Label]:
+    def oldest(self, after: int, limit: int) -> Sequence[EntryInfo]:
         query = "SELECT id, graph_id, records, size FROM outbox WHERE id > ? ORDER BY id LIMIT ?"
-        with self._store.locked() as connection:
-            return list(map(Label._make, connection.execute(query, (after, limit))))
+        return list(map(EntryInfo._make, self._store.run(query, after, limit)))
 
-    def read(self, labels: Sequence[Label]) -> bytes:
-        ids = [label.id for label in labels]
-        with self._store.locked() as connection:
-            bodies = dict(for_each_of(connection, "SELECT id, body FROM outbox WHERE id IN (*)", ids))
-        return b"".join([lz4.block.decompress(bodies[parcel_id]) for parcel_id in ids])
+    def read(self, batch: Sequence[EntryInfo]) -> bytes:
+        ids = [info.id for info in batch]
+        bodies = dict(self._store.run_for("SELECT id, body FROM outbox WHERE id IN (*)", ids))
+        return b"".join([lz4.block.decompress(bodies[entry_id]) for entry_id in ids])
 
-    def settle(self, labels: Sequence[Label], rejected: Sequence[Rejected]) -> None:
-        if rejected and self._rejected_file:
+    def acknowledge(self, batch: Sequence[EntryInfo], rejected: Sequence[Rejected]) -> None:
+        store = self._store
+        if rejected:
             self._rejected_file.append(rejected)
-        books = Books()
-        book_answered(books, labels, len(rejected))
-        with self._store.transaction(books) as connection:
-            rows = for_each_of(connection, _SELECT_ANSWERED, [label.id for label in labels])
-            open_graphs = {row[0]: row[1] for row in rows if row[2]}
-            at_fault = Counter(open_graphs[r.parcel_id] for r in rejected if r.parcel_id in open_graphs)
-            connection.executemany(_COUNT_REJECTIONS, at_fault.items())
-            closing = [row for row in rows if row[3] is not None]
-            rejections = _take_rejections(connection, [row[1] for row in closing])
-            closes = []
-            for parcel_id, graph_id, _, lost, truncated, _ in closing:
-                body = trace_close(graph_id, Closing(lost, bool(truncated)), rejections.get(graph_id, 0))
-                closes.append((len(body), lz4.block.compress(body), parcel_id))
-            connection.executemany(_BECOME_CLOSE, closes)
-            spent = [row[0] for row in rows if row[3] is None]
-            for_each_of(connection, "DELETE FROM outbox WHERE id IN (*)", spent)
-            book_queued(books, len(closes))
-            books["bytes.outbox"] += sum([len(close[1]) for close in closes]) - sum([row[5] for row in rows])
+        with store.transaction() as counters:
+            rows = list(map(_Answered._make, store.run_for(_SELECT_ANSWERED, [info.id for info in batch])))
+            open_graphs = {row.id: row.graph_id for row in rows if row.counts_loss}
+            at_fault = Counter(open_graphs[r.entry_id] for r in rejected if r.entry_id in open_graphs)
+            store.run_many(_COUNT_REJECTIONS, at_fault.items())
+            self._queue_closes([row for row in rows if row.closing_lost is not None], counters.records)
+            finished = [row.id for row in rows if row.closing_lost is None]
+            store.run_for("DELETE FROM outbox WHERE id IN (*)", finished)
+            count_answered(counters.records, batch, len(rejected))
+            counters.records.waiting_bytes -= sum([row.stored_bytes for row in rows])
 
     def oldest_queued_at(self) -> float | None:
-        with self._store.locked() as connection:
-            row = connection.execute("SELECT queued_at FROM outbox ORDER BY id LIMIT 1").fetchone()
-        return None if row is None else float(row[0])
+        rows = self._store.run("SELECT queued_at FROM outbox ORDER BY id LIMIT 1")
+        return float(rows[0][0]) if rows else None
+
+    def _queue_closes(self, rows: list[_Answered], counters: RecordCounters) -> None:
+        rejections, closes = self._take_rejections([row.graph_id for row in rows]), []
+        for row in rows:
+            closing = Closing(row.closing_lost or 0, bool(row.closing_truncated))
+            body = trace_close(row.graph_id, closing, rejections.get(row.graph_id, 0))
+            packed = lz4.block.compress(body)
+            closes.append((len(body), packed, row.id))
+            counters.waiting_bytes += len(packed)
+        self._store.run_many(_BECOME_CLOSE, closes)
+        count_queued(counters, len(closes))
+
+    def _take_rejections(self, graph_ids: list[str]) -> dict[str, int]:
+        if not self._store.run("SELECT 1 FROM rejections LIMIT 1"):
+            return {}
+        found = dict(self._store.run_for("SELECT * FROM rejections WHERE graph_id IN (*)", graph_ids))
+        self._store.run_for("DELETE FROM rejections WHERE graph_id IN (*)", list(found))
+        return found
 
 
-def _packed(parcel: Parcel, is_backed_up: bool) -> bytes:
-    # Long records are mostly prose, which costs more to compress than to write, until room matters.
-    is_worth_it = is_backed_up or len(parcel.body) < _LONG_RECORD_BYTES * parcel.count
-    packed: bytes = lz4.block.compress(parcel.body, "fast", acceleration=2 if is_worth_it else 1 << 16)
+def _packed(entry: OutboxEntry, is_backed_up: bool) -> bytes:
+    # Long records are mostly prose, which costs more to compress than to write, until space is short.
+    is_worth_it = is_backed_up or len(entry.body) < _LONG_RECORD_BYTES * entry.count
+    packed: bytes = lz4.block.compress(entry.body, "fast", acceleration=2 if is_worth_it else 1 << 16)
     return packed
-
-
-def _take_rejections(connection: sqlite3.Connection, graph_ids: list[str]) -> dict[str, int]:
-    if not connection.execute("SELECT 1 FROM rejections LIMIT 1").fetchone():
-        return {}
-    found = dict(for_each_of(connection, "SELECT * FROM rejections WHERE graph_id IN (*)", graph_ids))
-    for_each_of(connection, "DELETE FROM rejections WHERE graph_id IN (*)", list(found))
-    return found

@@ -6,7 +6,7 @@ import re
 import stat
 from pathlib import Path
 
-from otel_bridge.notices import logger
+from otel_bridge.log import logger
 
 _OUR_FILES = re.compile(r"(collector|records)\.(db|db-wal|lock)|(rejected|set-aside)(\.1)?\.jsonl")
 

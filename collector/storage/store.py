@@ -1,131 +1,104 @@
-"""The collector's database: its format, its lock, and the books and clock kept with the data."""
+"""The connection to collector.db, and the counters and clock that are committed with the data."""
 
 import json
 import sqlite3
-import threading
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from collector.database import LOG_BYTES, Database
-from otel_bridge.books import Books
+from msgspec import field
+
+from collector.storage.budget import DiskBudget
+from collector.storage.database import Database
+from collector.storage.locks import FairLock
+from collector.storage.schema import MIGRATIONS
+from otel_bridge.counters import CounterGroup, Counters
 from otel_bridge.errors import BridgeError
 
-# Times are on the wait clock (see `clock.py`), except `outbox.queued_at`.
-MIGRATIONS = [
-    """
-    CREATE TABLE state (books TEXT NOT NULL, clock REAL NOT NULL);
-    INSERT INTO state VALUES ('{}', 0);
-
-    -- Exactly one of `due` and `forget_at` is set. `due_by` bounds the wait of a trace that never
-    -- falls silent.
-    CREATE TABLE traces (
-        id INTEGER PRIMARY KEY,
-        trace_id BLOB NOT NULL UNIQUE,
-        last_arrival REAL NOT NULL,
-        due REAL,
-        due_by REAL,
-        forget_at REAL,
-        waiting_spans INTEGER NOT NULL,
-        waiting_bytes INTEGER NOT NULL,
-        refused INTEGER NOT NULL
-    );
-    CREATE INDEX traces_by_due ON traces (due) WHERE due IS NOT NULL;
-    CREATE INDEX traces_by_forget_at ON traces (forget_at) WHERE forget_at IS NOT NULL;
-
-    -- One request's share of one trace: a MessagePack list of `intake.Group`.
-    CREATE TABLE pieces (
-        id INTEGER PRIMARY KEY,
-        trace INTEGER NOT NULL,
-        signal INTEGER NOT NULL,
-        arrived REAL NOT NULL,
-        body BLOB NOT NULL
-    );
-    CREATE INDEX pieces_by_trace ON pieces (trace);
-
-    -- A MessagePack `Ledger`.
-    CREATE TABLE ledgers (trace INTEGER PRIMARY KEY, body BLOB NOT NULL);
-
-    -- A `Parcel`. Its body is an LZ4 block, and `size` its length before that.
-    CREATE TABLE outbox (
-        id INTEGER PRIMARY KEY,
-        graph_id TEXT NOT NULL,
-        records INTEGER NOT NULL,
-        size INTEGER NOT NULL,
-        queued_at REAL NOT NULL,
-        counts_loss INTEGER NOT NULL,
-        closing_lost INTEGER,
-        closing_truncated INTEGER,
-        body BLOB NOT NULL
-    );
-    -- Records that the backend rejected, by graph, until the graph's trace-close is built.
-    CREATE TABLE rejections (graph_id TEXT PRIMARY KEY, records INTEGER NOT NULL) WITHOUT ROWID;
-
-    -- What this store is called in Kafka's commit metadata.
-    CREATE TABLE identity (name TEXT NOT NULL);
-    INSERT INTO identity VALUES (lower(hex(randomblob(8))));
-    -- A MessagePack `kafka.staging.Staged`: messages of one partition whose commit is not confirmed.
-    CREATE TABLE staged (topic TEXT, number INTEGER, body BLOB NOT NULL, PRIMARY KEY (topic, number))
-    """
-]
-
-MAX_TRACE_BYTES = 64 << 20
+FILE_NAME = "collector.db"
+# What a full or failing disk raises.
+STORAGE_ERRORS = (sqlite3.Error, OSError)
 _PARAMETERS_AT_ONCE = 900
 
 
+class KafkaCounters(CounterGroup):
+    messages: int = 0
+    unkeyed: int = 0
+    doubted: int = 0
+    set_aside: Counter[str] = field(default_factory=Counter)
+
+
+class StoreCounters(Counters):
+    ledger_bytes: int = 0
+    request_commits: int = 0
+    kafka: KafkaCounters = field(default_factory=KafkaCounters)
+
+
 class Store:
-    def __init__(self, directory: Path, max_disk: int, *, durable: bool = True) -> None:
-        self.max_disk = max_disk
-        log_bytes = min(LOG_BYTES, max_disk // 64)
-        # Placing decodes all that waits of a trace and writes it in one commit, so a trace with this
-        # much is placed as it is.
-        self.max_trace_bytes = min(MAX_TRACE_BYTES, max_disk // 32)
-        self.database = Database(directory / "collector.db", MIGRATIONS, durable=durable, log_bytes=log_bytes)
+    """Any thread may use it. Only this package runs statements."""
+
+    def __init__(self, directory: Path, budget: DiskBudget, *, durable: bool = True) -> None:
+        self.directory = directory
+        self.budget = budget
+        self._lock = FairLock()
+        self._database = Database(
+            directory / FILE_NAME, MIGRATIONS, durable=durable, log_bytes=budget.write_ahead_log
+        )
         try:
-            books, clock = self.database.connection.execute("SELECT books, clock FROM state").fetchone()
+            [(counters, clock)] = self.run("SELECT counters, clock FROM state")
         except sqlite3.Error as error:
-            self.database.close()
-            raise BridgeError(f"cannot open {self.database.file}: {error}") from None
-        # Replaced whole at each commit, so any thread may read it.
-        self.books = Books(json.loads(books))
+            self.close()
+            raise BridgeError(f"cannot open {self._database.file}: {error}") from None
+        # Replaced whole at each commit, so a reader always sees counts that balance.
+        self.counters = StoreCounters.from_names(json.loads(counters))
+        # The wait clock's reading, which the next commit stores.
         self.clock: float = clock
-        self._lock = threading.Lock()
-        self._turnstile = threading.Lock()
 
     @contextmanager
-    def locked(self) -> Iterator[sqlite3.Connection]:
-        # Whoever waits holds the turnstile, so a busy thread cannot take the lock twice in a row.
-        with self._turnstile:
-            self._lock.acquire()
-        try:
-            yield self.database.connection
-        finally:
-            self._lock.release()
+    def transaction(self) -> Iterator[StoreCounters]:
+        """Commits the block's statements together with what it adds to the counters that it is given."""
+        changes, totals = StoreCounters(), StoreCounters()
+        with self._lock:
+            with self._database.transaction():
+                yield changes
+                totals.update(self.counters)
+                totals.update(changes)
+                self.run("UPDATE state SET counters = ?, clock = ?", json.dumps(totals.by_name()), self.clock)
+            self.counters = totals
 
-    @contextmanager
-    def transaction(self, changes: Books) -> Iterator[sqlite3.Connection]:
-        """Commits the writes together with what the block added to `changes`."""
-        with self.locked():
-            with self.database.transaction() as connection:
-                yield connection
-                books = Books(self.books)
-                books.update(changes)
-                connection.execute("UPDATE state SET books = ?, clock = ?", (json.dumps(books), self.clock))
-            self.books = books
+    def save_clock(self) -> None:
+        with self.transaction():
+            pass
+
+    def run(self, statement: str, *parameters: object) -> list[Any]:
+        with self._lock:
+            return self._database.connection.execute(statement, parameters).fetchall()
+
+    def run_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        with self._lock:
+            self._database.connection.executemany(statement, rows)
+
+    def run_for(self, statement: str, keys: Sequence[object]) -> list[Any]:
+        """Runs a statement whose `IN (*)` stands for all of `keys`."""
+        rows = []
+        for start in range(0, len(keys), _PARAMETERS_AT_ONCE):
+            some = keys[start : start + _PARAMETERS_AT_ONCE]
+            # Padding to a power of two lets prepared statements be used again.
+            padding = [None] * (min(_PARAMETERS_AT_ONCE, 1 << (len(some) - 1).bit_length()) - len(some))
+            marks = ",".join("?" * (len(some) + len(padding)))
+            rows += self.run(statement.replace("(*)", f"({marks})"), *some, *padding)
+        return rows
+
+    def used_bytes(self) -> int:
+        with self._lock:
+            return self._database.used_bytes()
+
+    def shrink(self, keep_bytes: int) -> None:
+        with self._lock:
+            self._database.give_space_back(keep_bytes)
 
     def close(self) -> None:
-        with self.locked():
-            self.database.close()
-
-
-def for_each_of(connection: sqlite3.Connection, statement: str, keys: Sequence[Any]) -> list[Any]:
-    """Runs a statement whose `IN (*)` stands for all of `keys`, and returns its rows."""
-    rows = []
-    for start in range(0, len(keys), _PARAMETERS_AT_ONCE):
-        some = keys[start : start + _PARAMETERS_AT_ONCE]
-        # Padding to a power of two lets prepared statements be used again.
-        padding = [None] * (min(_PARAMETERS_AT_ONCE, 1 << (len(some) - 1).bit_length()) - len(some))
-        marks = ",".join("?" * (len(some) + len(padding)))
-        rows += connection.execute(statement.replace("(*)", f"({marks})"), [*some, *padding]).fetchall()
-    return rows
+        with self._lock:
+            self._database.close()

@@ -1,4 +1,4 @@
-"""Decides, for one trace, what is placed now, what is closed, and when to look again."""
+"""Decides, for one trace, what is placed now, what is closed, and when it is next due."""
 
 import math
 from collections import defaultdict
@@ -6,21 +6,21 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 
 from otel_bridge.assembly.ledger import Ledger
-from otel_bridge.assembly.parcels import Closing, Parcel, parcels_of
-from otel_bridge.assembly.placing import Placing
+from otel_bridge.assembly.outbox_entries import Closing, OutboxEntry, outbox_entries
+from otel_bridge.assembly.positions import Positioner
 from otel_bridge.assembly.rules import Rules
 from otel_bridge.assembly.tree import SYNTHETIC, Tree
 from otel_bridge.assembly.waiting import Waiting
-from otel_bridge.books import LOGS, Books
+from otel_bridge.counters import Counters, Reason
 from otel_bridge.settings import GraphSettings, WaitSettings
 from otel_bridge.spans import Span
 
-# A trace that never falls silent is placed when a span has waited this many times its wait.
-PATIENCE = 6
+# Each arrival restarts a wait, but no span waits longer than this many times its setting.
+MAX_WAIT_FACTOR = 6
 # The `now` at which every wait is over: the end of the files, or of the process.
 END_OF_TIME = math.inf
-# A step that never ended may end yet. Its graph's id must not be given out again meanwhile.
-_UNFINISHED_MEMORY = 24
+# A trace with a running step is remembered longer, so that its graph's id is not given out again.
+_RUNNING_REMEMBER_FACTOR = 24
 
 
 @dataclass(slots=True)
@@ -28,11 +28,11 @@ class Trace:
     waiting: Waiting = field(default_factory=Waiting)
     ledger: Ledger = field(default_factory=Ledger)
     last_arrival: float = 0.0
-    # When orphans, stray log records or running steps next need a look; None if there are none.
+    # When orphans, stray log records or running steps are next due; None if there are none.
     due: float | None = None
     orphans_due: float | None = None
     # Too much of it waits: it is placed as it is.
-    is_overgrown: bool = False
+    is_too_large: bool = False
 
 
 class Assembler:
@@ -42,10 +42,12 @@ class Assembler:
         self._in_process = in_process
         self._settle = 0.0 if in_process else waits.settle
 
-    def advance(self, trace: Trace, now: float, books: Books, running: Container[str] = ()) -> list[Parcel]:
+    def advance(
+        self, trace: Trace, now: float, counters: Counters, running: Container[str] = ()
+    ) -> list[OutboxEntry]:
         """Places what leads to a root or a placed span, and the rest if its wait is over.
 
-        The caller has let the trace settle. `running` has the ids of spans that this process has
+        The caller has waited for `settle`. `running` has the ids of spans that this process has
         started and not ended.
         """
         waiting, ledger = trace.waiting, trace.ledger
@@ -59,21 +61,23 @@ class Assembler:
                 trace.orphans_due = None
         trace.due = trace.orphans_due
 
-        parcels: list[Parcel] = []
+        entries: list[OutboxEntry] = []
         if spans:
             tree = Tree(spans, ledger, in_process=self._in_process, may_have_cycles=len(spans) > anchored)
-            for number, records in sorted(Placing(tree, waiting, ledger, self._rules, books).run().items()):
+            for number, records in sorted(
+                Positioner(tree, waiting, ledger, self._rules, counters).run().items()
+            ):
                 graph = ledger.graphs[number]
-                parcels += parcels_of(graph.graph_id, records, not graph.closed)
+                entries += outbox_entries(graph.graph_id, records, not graph.closed)
             self._count_conflicts(trace)
         if not waiting.spans:
-            dues = self._expire_logs(trace, now, books), self._close(trace, now, parcels, books)
+            dues = self._expire_logs(trace, now, counters), self._close(trace, now, entries, counters)
             trace.due = min((due for due in dues if due is not None), default=None)
-        return parcels
+        return entries
 
     def forget_at(self, trace: Trace) -> float:
         """When a trace with nothing due may be forgotten."""
-        factor = _UNFINISHED_MEMORY if trace.ledger.has_running_steps() else 1
+        factor = _RUNNING_REMEMBER_FACTOR if trace.ledger.has_running_steps() else 1
         return trace.last_arrival + factor * self._waits.remember
 
     def _anchored(self, waiting: Waiting, ledger: Ledger, running: Container[str]) -> list[Span]:
@@ -95,39 +99,43 @@ class Assembler:
         if not trace.waiting.spans:
             return None
         orphans = trace.waiting.orphans()
-        if trace.is_overgrown:
+        if trace.is_too_large:
             return -END_OF_TIME
         if not orphans:
-            wait = self._settle  # Only cycles are left, and they miss nothing.
+            wait = self._settle  # Only cycles are left, and no parent of theirs is missing.
         elif not self._in_process and all(orphan.parent_is_remote for orphan in orphans):
             wait = self._waits.orphan_wait
         else:
             wait = self._waits.max_wait
         oldest = min(span.arrived for span in trace.waiting.spans.values())
-        return min(trace.last_arrival + wait, oldest + PATIENCE * wait)
+        return min(trace.last_arrival + wait, oldest + MAX_WAIT_FACTOR * wait)
 
     def _count_conflicts(self, trace: Trace) -> None:
         waiting, ledger = trace.waiting, trace.ledger
-        for conflict in [conflict for conflict in waiting.conflicts if conflict[0] in ledger.nodes]:
+        for conflict in [conflict for conflict in waiting.conflicts if conflict.span_id in ledger.nodes]:
             waiting.conflicts.remove(conflict)
-            if (number := ledger.nodes[conflict[0]][0]) >= 0:
+            if (number := ledger.nodes[conflict.span_id].graph) >= 0:
                 ledger.graphs[number].lost += 1
 
-    def _expire_logs(self, trace: Trace, now: float, books: Books) -> float | None:
+    def _expire_logs(self, trace: Trace, now: float, counters: Counters) -> float | None:
         """Log records wait for their span as its children would, and longer if it is known to run."""
         waiting, dues = trace.waiting, []
         for span_id, records in list(waiting.logs.items()):
             is_running = span_id in trace.ledger.open_steps
             wait = max(self._waits.max_wait, self._waits.remember if is_running else 0)
-            due = min(trace.last_arrival + wait, next(iter(records.values())).arrived + PATIENCE * wait)
+            due = min(
+                trace.last_arrival + wait, next(iter(records.values())).arrived + MAX_WAIT_FACTOR * wait
+            )
             if now >= due:
-                books.lose(LOGS, "no_span", len(waiting.take_logs(span_id)))
+                counters.logs.leave_out(Reason.NO_SPAN, len(waiting.take_logs(span_id)))
             else:
                 dues.append(due)
         return min(dues, default=None)
 
-    def _close(self, trace: Trace, now: float, parcels: list[Parcel], books: Books) -> float | None:
-        """Closes the graphs that are finished, and says when to look at the others."""
+    def _close(
+        self, trace: Trace, now: float, entries: list[OutboxEntry], counters: Counters
+    ) -> float | None:
+        """Closes the graphs that are finished, and says when the others are due."""
         ledger = trace.ledger
         if not ledger.unclosed:
             return None
@@ -137,24 +145,26 @@ class Assembler:
         running = {step.attempt.graph for step in ledger.open_steps.values() if not step.is_placeholder}
         finished = [number for number in ledger.unclosed if number not in running or now >= gives_up_at]
         if finished:
-            self._close_graphs(ledger, finished, parcels, books)
+            self._close_graphs(ledger, finished, entries, counters)
         return gives_up_at if ledger.unclosed else None
 
-    def _close_graphs(self, ledger: Ledger, numbers: list[int], parcels: list[Parcel], books: Books) -> None:
+    def _close_graphs(
+        self, ledger: Ledger, numbers: list[int], entries: list[OutboxEntry], counters: Counters
+    ) -> None:
         never_came: dict[int, int] = defaultdict(int)
         for span_id, step in ledger.open_steps.items():
             never_came[step.attempt.graph] += not span_id.startswith(SYNTHETIC)
-        last_parcels = {parcel.graph_id: parcel for parcel in parcels}
+        last_entries = {entry.graph_id: entry for entry in entries}
         for number in numbers:
             graph = ledger.graphs[number]
             graph.closed = True
-            if graph.graph_id not in last_parcels:
-                last_parcels[graph.graph_id] = Parcel(graph.graph_id, b"", 0, True)
-                parcels.append(last_parcels[graph.graph_id])
+            if graph.graph_id not in last_entries:
+                last_entries[graph.graph_id] = OutboxEntry(graph.graph_id, b"", 0, True)
+                entries.append(last_entries[graph.graph_id])
             # A refused span may be one of the missing parents, so the two counts are not added.
             lost = graph.lost + max(never_came[number], ledger.refused)
-            last_parcels[graph.graph_id].closing = Closing(lost, graph.truncated)
+            last_entries[graph.graph_id].closing = Closing(lost, graph.truncated)
             ledger.refused = 0
-            books["graphs.closed"] += 1
-            books["graphs.missing_spans"] += never_came[number]
+            counters.graphs.closed += 1
+            counters.graphs.missing_spans += never_came[number]
         ledger.unclosed = [number for number in ledger.unclosed if not ledger.graphs[number].closed]

@@ -7,13 +7,22 @@ import msgspec
 
 from otel_bridge.conventions.evidence import Evidence
 
-# Where a span's children go: graph number, path, the name on that path, and the span's resource
-# key. The path of a span that was left out with all its descendants is one of the marks below.
-Node = tuple[int, str, str, int]
+# In place of a node's path: the span was left out, and so are all its descendants.
 DROPPED, OVER_STEP_CAP, OVER_SPAN_CAP = "dropped", "step_cap", "span_cap"
 LEFT_OUT = frozenset({DROPPED, OVER_STEP_CAP, OVER_SPAN_CAP})
-# Another ledger may have used the trace's id, so no graph of this one does. Orphans pass over it.
-HOME_ELSEWHERE = ""
+# In place of `true_root_id`: another ledger may have used the trace's id, so no graph of this one does.
+TRACE_ID_TAKEN = ""
+
+
+class Node(msgspec.Struct, array_like=True, gc=False):
+    """Where a placed span's children go."""
+
+    # An index into `Ledger.graphs`; -1 for a dropped trace.
+    graph: int
+    path: str
+    name: str = ""
+    # A child with the same resource does not repeat it.
+    resource_key: int = 0
 
 
 class Graph(msgspec.Struct, array_like=True):
@@ -66,14 +75,14 @@ class Ledger(msgspec.Struct, array_like=True):
     graphs: list[Graph] = []
     nodes: dict[str, Node] = {}
     open_steps: dict[str, OpenStep] = {}
-    # Spans left out before they ended, and the entry in the books that their end will make.
+    # Spans left out before they ended, and the counter to raise when they do: `spans.lost.step_cap`.
     unended: dict[str, str] = {}
     candidates: dict[str, list[Candidate]] = {}
     # The parent id and name of spans that a later span might continue.
     watched: set[tuple[str, str]] = set()
-    # The node from which orphans hang, once the trace's true root was placed; or HOME_ELSEWHERE.
-    home_id: str | None = None
-    # Spans refused for lack of room, not yet counted in a trace-close.
+    # The span with no parent, once it is placed. Orphans hang from it.
+    true_root_id: str | None = None
+    # Spans refused at a limit, not yet counted in a trace-close.
     refused: int = 0
     # The numbers of the graphs whose trace-close is still to be built.
     unclosed: list[int] = []
@@ -83,10 +92,10 @@ class Ledger(msgspec.Struct, array_like=True):
 
     def forget_ended_spans(self) -> None:
         """Keeps what open steps need to be completed, and to be given further children."""
-        kept = {*self.open_steps, *self.unended, self.home_id, *(graph.root_id for graph in self.graphs)}
+        kept = {*self.open_steps, *self.unended, self.true_root_id, *(graph.root_id for graph in self.graphs)}
         self.nodes = {span_id: node for span_id, node in self.nodes.items() if span_id in kept}
         self.candidates, self.watched = {}, set()
-        paths = {node[1] for node in self.nodes.values()}
+        paths = {node.path for node in self.nodes.values()}
         for graph in self.graphs:
             graph.next_ordinals = {path: n for path, n in graph.next_ordinals.items() if path in paths}
             graph.values = set()

@@ -1,4 +1,4 @@
-"""Gives every span of a placing something to hang from: cuts cycles and stands in for the missing."""
+"""Gives every span of a placing a parent: cuts cycles, and adds placeholders for missing spans."""
 
 from collections import defaultdict
 from hashlib import sha256
@@ -65,8 +65,10 @@ class Tree:
         orphans = [top for top in tops if top.parent_id and top.span_id not in self._moved]
         if not orphans and not cut:
             return
-        home_id = ledger.home_id or (roots[0].span_id if roots else self._other_home(tops, by_id))
-        if home_id is None and len(orphans) + len(cut) == 1 and (cut or orphans[0].parent_is_remote):
+        true_root_id = ledger.true_root_id or (
+            roots[0].span_id if roots else self._parent_for_orphans(tops, by_id)
+        )
+        if true_root_id is None and len(orphans) + len(cut) == 1 and (cut or orphans[0].parent_is_remote):
             self._moved[(cut or orphans)[0].span_id] = TOP
             return
         placeholders: dict[str, Span] = {}
@@ -74,15 +76,15 @@ class Tree:
             if orphan.parent_id not in placeholders:
                 placeholders[orphan.parent_id] = _placeholder(orphan.parent_id, orphan)
         loose = sorted([*placeholders.values(), *cut], key=sibling_order)
-        if home_id is None and len(loose) > 1:
-            home_id = SYNTHETIC + loose[0].span_id
-            placeholders[home_id] = _placeholder(home_id, loose[0])
-        self._moved |= {span.span_id: home_id or TOP for span in loose}
+        if true_root_id is None and len(loose) > 1:
+            true_root_id = SYNTHETIC + loose[0].span_id
+            placeholders[true_root_id] = _placeholder(true_root_id, loose[0])
+        self._moved |= {span.span_id: true_root_id or TOP for span in loose}
         by_id |= placeholders
         spans += placeholders.values()
         spans.sort(key=sibling_order)
 
-    def _other_home(self, tops: list[Span], by_id: dict[str, Span]) -> str | None:
+    def _parent_for_orphans(self, tops: list[Span], by_id: dict[str, Span]) -> str | None:
         """Where orphans go when no true root starts a graph."""
         ledger = self._ledger
         for span_id in self._moved:

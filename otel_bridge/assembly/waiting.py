@@ -1,16 +1,29 @@
 """The spans and log records of one trace that are not placed yet."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from otel_bridge.assembly.ledger import Ledger
-from otel_bridge.books import LOGS, SPANS, Books
 from otel_bridge.conventions.dialects import logfire
 from otel_bridge.conventions.entries import log_entry, span_entry
+from otel_bridge.counters import Counters, Reason
 from otel_bridge.records.canonical import dump
 from otel_bridge.spans import ENDED, LogRecord, Span
 
-# A record's time, its place among those of that time, and its text: equal only for a resent record.
-LogKey = tuple[int, int, bytes]
+
+class LogKey(NamedTuple):
+    """Orders a span's log records, and is equal only for one that was sent twice."""
+
+    time_ns: int
+    sequence: int
+    text: bytes
+
+
+class Conflict(NamedTuple):
+    """A span that was lost because a different one has its id."""
+
+    span_id: str
+    outline: bytes
 
 
 class Waiting:
@@ -21,7 +34,7 @@ class Waiting:
     def __init__(self) -> None:
         self.spans: dict[str, Span] = {}
         self.logs: dict[str, dict[LogKey, LogRecord]] = {}
-        self.conflicts: set[tuple[str, bytes]] = set()
+        self.conflicts: set[Conflict] = set()
         self.weight = 0
         self._children: dict[str, list[str]] = {}
         self._fresh: list[Span] = []
@@ -29,26 +42,29 @@ class Waiting:
     def __bool__(self) -> bool:
         return bool(self.spans or self.logs)
 
-    def add_spans(self, spans: Iterable[Span], ledger: Ledger, books: Books) -> None:
+    def add_spans(self, spans: Iterable[Span], ledger: Ledger, counters: Counters) -> None:
         held, children, nodes = self.spans, self._children, ledger.nodes
         for span in spans:
             if logfire.SPAN_TYPE in span.attributes and span.state == ENDED:
                 meaning = logfire.meaning_of(span)
                 if isinstance(meaning, LogRecord):
-                    books.update(("spans.filtered.log", "logs.received"))
-                    self.add_logs([meaning], ledger, books)
+                    counters.spans.leave_out(Reason.LOG_SPAN)
+                    counters.logs.received += 1
+                    self.add_logs([meaning], ledger, counters)
                     continue
                 if meaning is not span:
-                    books["spans.filtered.start_notice"] += 1
+                    counters.spans.leave_out(Reason.START_NOTICE)
                 span = meaning
             span_id = span.span_id
             if span_id in held:
-                if self._better(span, held[span_id], books) is held[span_id]:
+                if self._better(span, held[span_id], counters) is held[span_id]:
                     continue
                 self.weight -= held[span_id].weight
             elif span_id in nodes and (span.state != ENDED or span_id not in ledger.open_steps):
-                if span.state == ENDED:
-                    books[ledger.unended.pop(span_id, "spans.duplicate")] += 1
+                if span.state == ENDED and span_id in ledger.unended:
+                    counters.spans.leave_out(Reason(ledger.unended.pop(span_id).rpartition(".")[2]))
+                elif span.state == ENDED:
+                    counters.spans.duplicate += 1
                 elif span_id in ledger.open_steps:
                     ledger.open_steps[span_id].is_placeholder = False
                 continue
@@ -60,31 +76,31 @@ class Waiting:
             else:
                 children[span.parent_id] = [span_id]
 
-    def _better(self, span: Span, rival: Span, books: Books) -> Span:
+    def _better(self, span: Span, rival: Span, counters: Counters) -> Span:
         """One of two spans with one id. The choice does not depend on which came first."""
         if span.state != ENDED or rival.state != ENDED:
             return span if span.state == ENDED else rival
         kept, loser = sorted((rival, span), key=_fingerprint)
-        conflict = span.span_id, _outline(loser)
-        if _outline(kept) == conflict[1] or conflict in self.conflicts:
-            books["spans.duplicate"] += 1
+        conflict = Conflict(span.span_id, _outline(loser))
+        if _outline(kept) == conflict.outline or conflict in self.conflicts:
+            counters.spans.duplicate += 1
         else:
             self.conflicts.add(conflict)
-            books.lose(SPANS, "conflicting_id")
+            counters.spans.leave_out(Reason.CONFLICTING_ID)
         return kept
 
-    def add_logs(self, logs: Iterable[LogRecord], ledger: Ledger, books: Books) -> None:
+    def add_logs(self, logs: Iterable[LogRecord], ledger: Ledger, counters: Counters) -> None:
         for log in logs:
             if not log.span_id:
-                books.lose(LOGS, "no_span")
+                counters.logs.leave_out(Reason.NO_SPAN)
             elif log.span_id in ledger.nodes and log.span_id not in ledger.open_steps:
-                books.lose(LOGS, "late")
+                counters.logs.leave_out(Reason.LATE)
             else:
                 records = self.logs.setdefault(log.span_id, {})
-                if records.setdefault((log.time_ns, log.sequence, dump(log_entry(log))), log) is log:
+                if records.setdefault(LogKey(log.time_ns, log.sequence, dump(log_entry(log))), log) is log:
                     self.weight += log.weight
                 else:
-                    books["logs.duplicate"] += 1
+                    counters.logs.duplicate += 1
 
     def take_logs(self, span_id: str) -> list[LogRecord]:
         records = [log for _, log in sorted(self.logs.pop(span_id, {}).items())]

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from otel_bridge.assembly.ledger import Attempt, Graph, Ledger
 from otel_bridge.assembly.tree import MISSING_NAME, SYNTHETIC
-from otel_bridge.books import LOGS, SPANS, Books
 from otel_bridge.conventions.entries import Entry
 from otel_bridge.conventions.shapes import Shape
 from otel_bridge.conventions.translation import Translator, step_name
-from otel_bridge.notices import logger
+from otel_bridge.counters import Counters, Reason
 from otel_bridge.records.canonical import quote
 from otel_bridge.records.kinds import Record, Step, StepOpen, Value
 from otel_bridge.spans import MISSING, LogRecord, Span
@@ -19,12 +18,12 @@ _REMEMBERED_DIGITS = 20
 
 class Writer:
     def __init__(
-        self, ledger: Ledger, translator: Translator, records: dict[int, list[Record]], books: Books
+        self, ledger: Ledger, translator: Translator, records: dict[int, list[Record]], counters: Counters
     ) -> None:
         self._graphs = ledger.graphs
         self._translator = translator
         self._records = records
-        self._books = books
+        self._counters = counters
         self.steps_written = 0
 
     def announce(self, span: Span, attempt: Attempt) -> str:
@@ -32,7 +31,7 @@ class Writer:
         graph = self._graphs[attempt.graph]
         name = MISSING_NAME if span.state == MISSING else step_name(self._translator.redactor.text(span.name))
         if span.state == MISSING and graph.closed and not span.span_id.startswith(SYNTHETIC):
-            self._books["graphs.late_loss"] += 1
+            self._counters.graphs.late_loss += 1
         started_us = max(0, span.start_ns // 1000 - graph.zero_us)
         self._records[attempt.graph].append(
             StepOpen(
@@ -71,10 +70,10 @@ class Writer:
             name, error_class, slots = self._translator.translate(
                 span, shape, logs, failed, notes, with_resource
             )
-        except Exception:
-            logger.debug("could not translate span %s", span.span_id, exc_info=True)
-            self._books.lose(SPANS, "untranslatable")
-            self._books.lose(LOGS, "untranslatable", len(logs))
+        except Exception as error:
+            self._counters.error = error
+            self._counters.spans.leave_out(Reason.UNTRANSLATABLE)
+            self._counters.logs.leave_out(Reason.UNTRANSLATABLE, len(logs))
             self.count_loss(graph)
             return self.announce(span, attempt)
 
@@ -106,11 +105,11 @@ class Writer:
         )
         self.steps_written += 1
         if attempt.number:
-            self._books["graphs.retries"] += 1
+            self._counters.graphs.retries += 1
         if logs:
-            self._books["logs.placed"] += len(logs)
+            self._counters.logs.placed += len(logs)
         return name
 
     def count_loss(self, graph: Graph) -> None:
         graph.lost += 1
-        self._books["graphs.late_loss"] += graph.closed
+        self._counters.graphs.late_loss += graph.closed

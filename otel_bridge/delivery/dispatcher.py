@@ -9,24 +9,24 @@ from itertools import accumulate
 
 from opentelemetry import context
 
-from otel_bridge.delivery.narrowing import Narrower
-from otel_bridge.delivery.outbox import Label, Outbox, Rejected
+from otel_bridge.delivery.outbox import EntryInfo, Outbox, Rejected
 from otel_bridge.delivery.protocol import SENDER_THREAD, Backend, Unanswered
 from otel_bridge.delivery.schedule import Schedule
-from otel_bridge.notices import QUIET_SECONDS, Notices, logger
+from otel_bridge.delivery.splitting import BatchSplitter
+from otel_bridge.log import ThrottledLog
 from otel_bridge.settings import DeliverySettings
 
-_LABELS_PER_PAGE = 256
+_ENTRIES_PER_PAGE = 256
 
 
 class Dispatcher:
     def __init__(
-        self, outbox: Outbox, backend: Backend, settings: DeliverySettings, notices: Notices
+        self, outbox: Outbox, backend: Backend, settings: DeliverySettings, log: ThrottledLog
     ) -> None:
         self._outbox = outbox
         self._backend = backend
-        self._notices = notices
-        self._narrower = Narrower(backend, settings)
+        self._log = log
+        self._splitter = BatchSplitter(backend, settings)
         self._schedule = Schedule(settings)
         self._max_threads = settings.max_in_flight
         lock = threading.RLock()
@@ -35,7 +35,6 @@ class Dispatcher:
         self._threads: list[threading.Thread] = []
         self._sending = 0
         self._stopped = False
-        self._quiet_until = time.monotonic()
         self.successes = 0
         self.failures = 0
         # Why the latest request failed; None if it did not.
@@ -44,7 +43,7 @@ class Dispatcher:
             self._add_thread()
 
     def wake(self) -> None:
-        """Says that the outbox has new parcels."""
+        """Says that the outbox has new entries."""
         with self._work:
             self._work.notify()
 
@@ -60,10 +59,10 @@ class Dispatcher:
 
     def drain(self, timeout: float) -> bool:
         """Waits for an empty outbox."""
-        return self.wait_until(lambda: not self._outbox.labels(0, 1), timeout)
+        return self.wait_until(lambda: not self._outbox.oldest(0, 1), timeout)
 
     def stop(self) -> None:
-        """A request in flight is left behind; its parcels stay in the outbox."""
+        """A request in flight is left behind; its entries stay in the outbox."""
         with self._work:
             self._stopped = True
             self._work.notify_all()
@@ -84,14 +83,14 @@ class Dispatcher:
                 self._report(rejected)
                 with self._work:
                     if not self._stopped:
-                        self._outbox.settle(batch, rejected)
+                        self._outbox.acknowledge(batch, rejected)
                     self._succeeded(batch)
             except Unanswered as failure:
                 self._failed(batch, failure)
             except Exception as error:
                 self._failed(batch, Unanswered(f"{type(error).__name__}: {error}", may_be_content=True))
 
-    def _next_batch(self) -> list[Label]:
+    def _next_batch(self) -> list[EntryInfo]:
         while True:
             try:
                 with self._work:
@@ -103,34 +102,34 @@ class Dispatcher:
                     wake_at = self._schedule.next_change(now)
                     self._work.wait(None if wake_at is None else wake_at - now)
             except Exception as error:
-                self._notices.warn("outbox", "cannot read the outbox: %s", error)
+                self._log.warn("outbox", "cannot read the outbox: %s", error)
                 time.sleep(1)
 
-    def _claim(self, now: float) -> list[Label]:
+    def _claim(self, now: float) -> list[EntryInfo]:
         if not self._schedule.may_send(now):
             return []
-        batch = self._schedule.claim(self._labels(), now, self._narrower.max_bytes)
+        batch = self._schedule.claim(self._pending(), now, self._splitter.max_bytes)
         if batch:
             self._sending += 1
             if self._sending == len(self._threads) < self._max_threads:
                 self._add_thread()
-            if self._outbox.labels(batch[-1].id, 1):
+            if self._outbox.oldest(batch[-1].id, 1):
                 self._work.notify()
         return batch
 
-    def _labels(self) -> Iterator[Label]:
+    def _pending(self) -> Iterator[EntryInfo]:
         after = 0
-        while page := self._outbox.labels(after, _LABELS_PER_PAGE):
+        while page := self._outbox.oldest(after, _ENTRIES_PER_PAGE):
             yield from page
             after = page[-1].id
 
-    def _deliver(self, batch: Sequence[Label]) -> list[Rejected]:
-        ends = list(accumulate(label.records for label in batch))
+    def _deliver(self, batch: Sequence[EntryInfo]) -> list[Rejected]:
+        ends = list(accumulate(info.records for info in batch))
         if not ends[-1]:
             return []
         self._backend.check_version()
         lines = self._outbox.read(batch)
-        rejections = self._narrower.send(lines, ends[-1])
+        rejections = self._splitter.send(lines, ends[-1])
         records = lines.split(b"\n") if rejections else []
         return [
             Rejected(batch[bisect_right(ends, r.index)].id, records[r.index], r.code, r.message)
@@ -141,23 +140,22 @@ class Dispatcher:
         """Never under the lock: the app's logging handler may be ending a span, and waiting for it."""
         if rejected:
             first = rejected[0]
-            self._notices.warn("rejected", "the backend rejected a record: %s: %s", first.code, first.message)
-            self._notices.tally("%d records lost: the backend rejected them", len(rejected))
-        if self._schedule.failures and time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + QUIET_SECONDS
-            logger.info("%s is taking records again", self._backend.name)
+            self._log.warn("rejected", "the backend rejected a record: %s: %s", first.code, first.message)
+            self._log.tally("%d records lost: the backend rejected them", len(rejected))
+        if self._schedule.failures:
+            self._log.info("delivering", "%s is taking records again", self._backend.name)
 
-    def _succeeded(self, batch: Sequence[Label]) -> None:
+    def _succeeded(self, batch: Sequence[EntryInfo]) -> None:
         self._schedule.succeeded(batch, time.monotonic())
         self._sending -= 1
         self.successes += 1
         self.trouble = None
         self._progress.notify_all()
 
-    def _failed(self, batch: Sequence[Label], failure: Unanswered) -> None:
+    def _failed(self, batch: Sequence[EntryInfo], failure: Unanswered) -> None:
         if not self._stopped:
             topic = f"delivery {failure.status or type(failure.__cause__).__name__}"
-            self._notices.warn(topic, "records are waiting for %s: %s", self._backend.name, failure)
+            self._log.warn(topic, "records are waiting for %s: %s", self._backend.name, failure)
         with self._work:
             self._schedule.failed(batch, failure, time.monotonic())
             self._sending -= 1

@@ -16,7 +16,7 @@ from isal import igzip
 
 from otel_bridge.configuration import read_token
 from otel_bridge.errors import BridgeError, SettingError
-from otel_bridge.notices import printable
+from otel_bridge.log import printable
 from otel_bridge.records.kinds import FORMAT_VERSION
 from otel_bridge.settings import DEFAULT_ENDPOINT, DeliverySettings
 

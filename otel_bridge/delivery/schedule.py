@@ -5,13 +5,13 @@ import random
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from otel_bridge.delivery.outbox import Label
+from otel_bridge.delivery.outbox import EntryInfo
 from otel_bridge.delivery.protocol import Unanswered
 from otel_bridge.settings import DeliverySettings
 
 _FIRST_PAUSE_SECONDS = 0.5
 _MAX_SUSPECTS = 10_000
-# The search for a batch's further parcels must not read a whole backlog.
+# The search for a batch's further entries must not read a whole backlog.
 _MAX_PASSED_OVER = 2000
 
 
@@ -45,14 +45,14 @@ class Schedule:
         times = self._paused_until, *(suspect.not_before for suspect in self._suspects.values())
         return min((time for time in times if time > now), default=None)
 
-    def claim(self, labels: Iterable[Label], now: float, max_bytes: int) -> list[Label]:
-        batch: list[Label] = []
+    def claim(self, pending: Iterable[EntryInfo], now: float, max_bytes: int) -> list[EntryInfo]:
+        batch: list[EntryInfo] = []
         graphs: set[str] = set()
         records = size = passed_over = 0
         first: _Suspect | None = None
-        for label in labels:
-            suspect = self._suspects.get(label.graph_id)
-            is_held = label.graph_id in self._in_flight or (suspect and now < suspect.not_before)
+        for info in pending:
+            suspect = self._suspects.get(info.graph_id)
+            is_held = info.graph_id in self._in_flight or (suspect and now < suspect.not_before)
             if not batch:
                 if is_held:
                     continue
@@ -62,26 +62,26 @@ class Schedule:
                 if passed_over > _MAX_PASSED_OVER:
                     break
                 continue
-            records, size = records + label.records, size + label.size
+            records, size = records + info.records, size + info.size
             is_full = records > self._settings.max_batch_records or size >= max_bytes
             if batch and (
-                is_full or (first and label.graph_id not in graphs and len(graphs) >= first.company)
+                is_full or (first and info.graph_id not in graphs and len(graphs) >= first.company)
             ):
                 break
-            batch.append(label)
-            graphs.add(label.graph_id)
+            batch.append(info)
+            graphs.add(info.graph_id)
         self._in_flight |= graphs
         return batch
 
-    def succeeded(self, batch: Sequence[Label], now: float) -> None:
-        graphs = {label.graph_id for label in batch}
+    def succeeded(self, batch: Sequence[EntryInfo], now: float) -> None:
+        graphs = {info.graph_id for info in batch}
         self._in_flight -= graphs
         for graph_id in graphs & self._suspects.keys():
             del self._suspects[graph_id]
         self._succeeded_at, self.failures = now, 0
 
-    def failed(self, batch: Sequence[Label], failure: Unanswered, now: float) -> None:
-        graphs = {label.graph_id for label in batch}
+    def failed(self, batch: Sequence[EntryInfo], failure: Unanswered, now: float) -> None:
+        graphs = {info.graph_id for info in batch}
         self._in_flight -= graphs
         suspect = self._suspects.get(batch[0].graph_id)
         others_get_through = failure.may_be_content and suspect and self._succeeded_at > suspect.failed_at

@@ -13,7 +13,7 @@ class SpanReader:
         trace_id: str,
         origin: Origin,
         arrived: float,
-        ticket: int,
+        index: int,
         fallback: Callable[[bytes, str, Origin, float, int], Span],
     ) -> list[Span]: ...
 

@@ -151,21 +151,21 @@ cdef class SpanReader:
     def __init__(self, span, event, number):
         self.span, self.event, self.number = span, event, number
 
-    def read(self, list items, trace_id, origin, arrived, Py_ssize_t ticket, fallback):
+    def read(self, list items, trace_id, origin, arrived, Py_ssize_t index, fallback):
         cdef list spans = []
         cdef bytes raw
         cdef Bytes start
         for raw in items:
             start = <Bytes>PyBytes_AS_STRING(raw)
             try:
-                span = self.read_span(Reader(start, start + len(raw), 0, 0, NULL), trace_id, origin, arrived, ticket)
+                span = self.read_span(Reader(start, start + len(raw), 0, 0, NULL), trace_id, origin, arrived, index)
             except Unusual:
-                span = fallback(raw, trace_id, origin, arrived, ticket)
+                span = fallback(raw, trace_id, origin, arrived, index)
             spans.append(span)
-            ticket += 1
+            index += 1
         return spans
 
-    cdef object read_span(self, Reader reader, trace_id, origin, arrived, ticket):
+    cdef object read_span(self, Reader reader, trace_id, origin, arrived, index):
         cdef Reader status
         cdef uint64_t start = 0, end = 0, flags = 0
         cdef int32_t kind = 0, code = 0
@@ -207,7 +207,7 @@ cdef class SpanReader:
         cdef bint is_remote = flags & 0x200 != 0 if flags & 0x300 else kind == 2 or kind == 5
         return self.span(
             trace_id, span_id, parent_id, name, kind, start, end, attributes, origin, code, message,
-            is_remote and parent_id != "", events, (), trace_state, None, 0, arrived, 0, ticket,
+            is_remote and parent_id != "", events, (), trace_state, None, 0, arrived, 0, index,
         )
 
     cdef object read_event(self, Reader reader):

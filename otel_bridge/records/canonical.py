@@ -16,7 +16,7 @@ from otel_bridge.native import IS_BUILT, speedups
 
 MAX_TEXT_DEPTH = 100
 
-_SETTLED = frozenset({str, int, bool, bytes, type(None), msgspec.Raw})
+_PLAIN_TYPES = frozenset({str, int, bool, bytes, type(None), msgspec.Raw})
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _encode_as_given = msgspec.json.Encoder().encode
 
@@ -39,15 +39,15 @@ def number(value: float) -> float | int | str | msgspec.Raw:
 
 def plain(value: Any) -> Any:
     """A copy of a Python value that `dump` can write."""
-    if type(value) in _SETTLED:
+    if type(value) in _PLAIN_TYPES:
         return value
     if isinstance(value, float):
         return number(float(value))
     if isinstance(value, (list, tuple)):
-        return [item if type(item) in _SETTLED else plain(item) for item in value]
+        return [item if type(item) in _PLAIN_TYPES else plain(item) for item in value]
     if isinstance(value, Mapping):
         return {
-            key if type(key) is str else _as_str(key): item if type(item) in _SETTLED else plain(item)
+            key if type(key) is str else _as_str(key): item if type(item) in _PLAIN_TYPES else plain(item)
             for key, item in value.items()
         }
     if isinstance(value, int):

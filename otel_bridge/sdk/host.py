@@ -8,7 +8,7 @@ from typing import Any
 
 from otel_bridge import configuration
 from otel_bridge.errors import SettingError
-from otel_bridge.notices import logger
+from otel_bridge.log import logger
 from otel_bridge.sdk.pipeline import Options, Pipeline
 
 _GROUPS = tuple(Options.__annotations__.values())

@@ -11,12 +11,12 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
 from otel_bridge.assembly.memory import MemoryTraces
-from otel_bridge.assembly.parcels import Parcel
-from otel_bridge.books import LOGS, SPANS, Books
+from otel_bridge.assembly.outbox_entries import OutboxEntry
+from otel_bridge.counters import Counters, Reason
 from otel_bridge.delivery.dispatcher import Dispatcher
 from otel_bridge.delivery.outbox import MemoryOutbox
 from otel_bridge.delivery.protocol import Backend
-from otel_bridge.notices import Notices, logger
+from otel_bridge.log import ThrottledLog, logger
 from otel_bridge.sdk.reading import Reader
 from otel_bridge.sdk.reentry import PLACER_THREAD, Callers, on_another_thread
 from otel_bridge.settings import DeliverySettings, GraphSettings, ProcessSettings, WaitSettings
@@ -52,19 +52,17 @@ class Pipeline:
         self.started: deque[tuple[ReadableSpan, float]] = deque(maxlen=self._max_queued)
         self._unannounced: list[tuple[ReadableSpan, float]] = []
         self._options = options
-        self._notices = Notices()
+        self._log = ThrottledLog()
         self._reader = Reader()
         self._traces = MemoryTraces(
             Assembler(options.graph, options.waits, in_process=True), options.process.max_memory
         )
         self._outbox = MemoryOutbox()
-        self._dispatcher = Dispatcher(
-            self._outbox, Backend(options.delivery), options.delivery, self._notices
-        )
+        self._dispatcher = Dispatcher(self._outbox, Backend(options.delivery), options.delivery, self._log)
         self._lock = threading.Lock()
         self._callers = Callers()
         # Losses are logged once the lock is free: a logging handler may be waiting for it to make a span.
-        self._unreported: deque[Books] = deque()
+        self._unreported: deque[Counters] = deque()
         self._wake = threading.Event()
         self.closed = False
         self.is_ticking = False
@@ -83,13 +81,13 @@ class Pipeline:
     def hand_over_span(self, span: ReadableSpan) -> None:
         queued = len(self._ended)
         if self.closed:
-            self._report(Books({"spans.lost.shutdown": 1}))
+            self._report(_lost(Reason.SHUTDOWN))
         elif queued < self._max_queued:
             self._ended.append(span)
         elif len(self._spilled) < 16 * self._max_queued:
             self._spilled.append(span.context.trace_id)
         else:
-            self._report(Books({"spans.lost.memory": 1}))
+            self._report(_lost(Reason.MEMORY))
         if queued == _WAKE_AT_LENGTH or not self.is_ticking:
             self.start_ticking()
 
@@ -130,16 +128,16 @@ class Pipeline:
         with self._lock:
             first_id, took_all = self._outbox.last_id + 1, False
             if self.closed:
-                self._unreported.append(Books({"spans.lost.shutdown": len(sources)}))
+                self._unreported.append(_lost(Reason.SHUTDOWN, len(sources)))
             else:
                 if self._ended:
                     sources = [*_drained(self._ended), *sources]
                 self._take_logs()
                 took_all = self._take_spans(self._read(sources, ENDED), deadline)
-            parcel_ids = range(first_id, self._outbox.last_id + 1)
+            entry_ids = range(first_id, self._outbox.last_id + 1)
         self._report_losses()
-        if parcel_ids:
-            self._wait_for_healthy_server(lambda: not self._outbox.holds_any(parcel_ids), deadline)
+        if entry_ids:
+            self._wait_for_healthy_server(lambda: not self._outbox.holds_any(entry_ids), deadline)
         return took_all
 
     def _flush(self, timeout: float) -> bool:
@@ -150,11 +148,11 @@ class Pipeline:
             self._wake.set()
             if not placed.wait(timeout):
                 return False
-            parcel_ids = range(self._outbox.last_id + 1)
+            entry_ids = range(self._outbox.last_id + 1)
             self._dispatcher.wait_until(
-                lambda: not self._outbox.holds_any(parcel_ids), deadline - time.monotonic()
+                lambda: not self._outbox.holds_any(entry_ids), deadline - time.monotonic()
             )
-            return not self._outbox.holds_any(parcel_ids)
+            return not self._outbox.holds_any(entry_ids)
         return not self._outbox.weight
 
     def _shut_down(self, timeout: float, interrupting: bool = False) -> None:
@@ -173,16 +171,16 @@ class Pipeline:
             deadline = time.monotonic() + timeout
         delivered = self._dispatcher.drain(deadline - time.monotonic())
         self._dispatcher.stop()
-        self._notices.flush(everything=True)
+        self._log.flush(everything=True)
         if not delivered:
             logger.warning(
                 "%d records were not sent before shutdown: %s",
-                self._outbox.books["records.waiting"],
+                self._outbox.counters.waiting,
                 self._dispatcher.trouble or "the backend was too slow",
             )
 
     def report_fault(self) -> None:
-        self._notices.warn("fault", "spans may be lost to an internal error", exc_info=True)
+        self._log.warn("fault", "spans may be lost to an internal error", exc_info=True)
 
     def _run(self) -> None:
         while not self.closed:
@@ -221,28 +219,29 @@ class Pipeline:
         self._take_spans(self._read(ended, ENDED) + announced, deadline, expected)
 
     def _read(self, sources: Iterable[ReadableSpan], state: int) -> list[Span]:
-        spans, books = [], self._traces.books
+        spans, counters = [], self._traces.counters
         for source in sources:
             try:
-                span, loss = self._reader.span(source, state), "invalid"
-            except Exception:
-                span, loss = None, "untranslatable"
+                span, loss = self._reader.span(source, state), Reason.INVALID
+            except Exception as error:
+                span, loss, counters.error = None, Reason.UNTRANSLATABLE, error
             if span:
                 spans.append(span)
             elif state == ENDED:
-                books.lose(SPANS, loss)
+                counters.spans.leave_out(loss)
         return spans
 
     def _take_logs(self) -> None:
-        books = self._traces.books
+        counters = self._traces.counters
         spilled, self._spilled_logs = self._spilled_logs, 0
-        books.lose(LOGS, "quota", spilled)
+        counters.logs.leave_out(Reason.QUOTA, spilled)
         for emitted in _drained(self._emitted):
             try:
                 if record := self._reader.log_record(emitted):
                     self._traces.add_logs([record], self.clock())
-            except Exception:
-                books.lose(LOGS, "untranslatable")
+            except Exception as error:
+                counters.error = error
+                counters.logs.leave_out(Reason.UNTRANSLATABLE)
 
     def _take_spans(self, spans: list[Span], deadline: float, running: Collection[str] = ()) -> bool:
         """Takes as many as there is room for, and lets delivery make more before it drops any."""
@@ -269,21 +268,21 @@ class Pipeline:
     def _room(self) -> int:
         return self._options.process.max_memory - self._traces.weight - self._outbox.weight
 
-    def _send(self, parcels: Sequence[Parcel]) -> None:
-        if parcels:
-            self._outbox.add(parcels)
+    def _send(self, entries: Sequence[OutboxEntry]) -> None:
+        if entries:
+            self._outbox.add(entries)
             self._dispatcher.wake()
-        books, self._traces.books = self._traces.books, Books()
-        self._unreported.append(books)
+        counters, self._traces.counters = self._traces.counters, Counters()
+        self._unreported.append(counters)
 
     def _report_losses(self) -> None:
         with contextlib.suppress(IndexError):  # Another thread took the last.
             while self._unreported:
                 self._report(self._unreported.popleft())
 
-    def _report(self, books: Books) -> None:
-        books.report_losses(self._notices)
-        self._notices.flush()
+    def _report(self, counters: Counters) -> None:
+        counters.report_losses(self._log)
+        self._log.flush()
 
     def _wait_for_healthy_server(self, done: Callable[[], bool], deadline: float) -> None:
         """After a failure or a timeout, the app is not kept waiting again until a send succeeds."""
@@ -292,6 +291,12 @@ class Pipeline:
             return
         if not dispatcher.wait_until(lambda: done() or bool(dispatcher.trouble), deadline - time.monotonic()):
             self._gave_up_at_success = dispatcher.successes
+
+
+def _lost(reason: Reason, number: int = 1) -> Counters:
+    counters = Counters()
+    counters.spans.leave_out(reason, number)
+    return counters
 
 
 def _drained(queue: deque[Item]) -> list[Item]:

@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.local_server import TRACE, Served, served_fixture  # noqa: F401
 from tests.browser.chromium import launched, missing_tool
-from tests.support.local_server import TRACE, Served, served_fixture  # noqa: F401
 
 # Long enough that only a fault, and never a busy machine, runs it out.
 PATIENCE_MS = 60_000

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.local_server import ROOT, TRACE, closing, failed, handle, opening, step, value
+from support.local_server import ROOT, TRACE, closing, failed, handle, opening, step, value
 
 
 def path(*ordinals):

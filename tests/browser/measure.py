@@ -6,10 +6,10 @@ from collections import defaultdict
 
 import httpx
 
+from support.local_server import TRACE
+from support.program import Program
 from tests.browser.chromium import launched
 from tests.browser.graphs import ten_thousand_steps
-from tests.support.local_server import TRACE
-from tests.support.program import Program
 
 RUNS = 9
 # A timer set in a frame's callback fires once that frame is drawn.

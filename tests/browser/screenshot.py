@@ -3,9 +3,9 @@
 import json
 import tempfile
 
+from support import otlp
+from support.program import ANY_PORTS, REPOSITORY, Program
 from tests.browser.chromium import launched
-from tests.support import otlp
-from tests.support.program import ANY_PORTS, REPOSITORY, Program
 
 TRACE = 0x4F1C9A7E52D03B68A1E47C09D5B3F826
 STACK = """Traceback (most recent call last):

@@ -2,8 +2,8 @@
 
 import re
 
+from support.local_server import TRACE, closing, failed, opening, step, step_open
 from tests.browser.graphs import chain, checkout, many_attempts, path, ten_thousand_steps, timed, with_slots
-from tests.support.local_server import TRACE, closing, failed, opening, step, step_open
 
 CHARGE = ["charge", "attempt 0", "POST 0", "attempt 1", "POST 1", "attempt 2", "POST 2"]
 CHECKOUT = ["checkout", "load cart", *CHARGE, "send receipt"]

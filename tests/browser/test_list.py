@@ -5,11 +5,11 @@ import re
 import pytest
 import trustme
 
-from collector.network import Address
+from collector.network.address import Address
+from support import otlp
+from support.local_server import closing, failed, opening, step, step_open, trace_id
+from support.program import ANY_PORTS
 from tests.browser.graphs import path
-from tests.support import otlp
-from tests.support.local_server import closing, failed, opening, step, step_open, trace_id
-from tests.support.program import ANY_PORTS
 
 SPLIT_TRACE = trace_id(0x1234567890ABCDEF)
 ALL = ["worker", "report", "Checkout"]

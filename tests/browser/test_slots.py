@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from support.local_server import failed, handle, opening, step, value
 from tests.browser.graphs import with_slots
-from tests.support.local_server import failed, handle, opening, step, value
 
 
 def copied(page, expect, slot):
@@ -29,11 +29,11 @@ def test_json_keeps_its_digits_and_is_copied_exactly(secure, view, page, details
 
 
 def test_messages_read_as_a_conversation(view, details, expect):
-    call = {"id": "c1", "type": "function", "function": {"name": "weather", "arguments": '{"city":"Oslo"}'}}
+    call = {"id": "c1", "type": "function", "function": {"name": "injector", "arguments": '{"city":"Oslo"}'}}
     asked = [{"role": "user", "parts": [{"type": "text", "content": "Rain?"}], "unknown": 7}]
     answered = {"choices": [{"message": {"role": "assistant", "content": None, "tool_calls": [call]}}]}
     view(*with_slots(step(), input=asked, output=answered))
-    expected = ["user Rain? unknown 7", "assistant calls weather city Oslo id c1"]
+    expected = ["user Rain? unknown 7", "assistant calls injector city Oslo id c1"]
     expect(details.locator(".message")).to_have_text(expected, use_inner_text=True)
 
 

@@ -9,10 +9,10 @@ import subprocess
 import httpx
 import trustme
 
-from tests.support.chart import KUBERNETES
-from tests.support.ports import held_port
-from tests.support.program import environment
-from tests.support.waiting import eventually
+from support.chart import KUBERNETES
+from support.ports import held_port
+from support.program import environment
+from support.waiting import eventually
 
 _COLLECTIONS = {"v1": "/api/v1"}
 

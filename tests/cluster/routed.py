@@ -4,13 +4,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from collector.otlp.intake import TRACES, split
-from faults.senders import Senders
-from tests.support import chart
-from tests.support.go_collector import GoCollector
-from tests.support.ports import held_port
-from tests.support.program import Program, run
-from tests.support.waiting import eventually
+from collector.otlp.requests import TRACES, split
+from support import chart
+from support.faults.senders import Senders
+from support.go_collector import GoCollector
+from support.ports import held_port
+from support.program import Program, run
+from support.waiting import eventually
 
 # Not text that YAML or a shell would leave alone.
 TOKEN = "0x10#$t"
@@ -71,8 +71,8 @@ class Cluster(ExitStack):
     def wait_until_delivered(self, backend, spans):
         def is_done():
             time.sleep(0.3)
-            books = [replica.metrics() for replica in self.replicas.values()]
-            is_empty = not any(each["spans_waiting"] or each["records_waiting"] for each in books)
+            counters = [replica.metrics() for replica in self.replicas.values()]
+            is_empty = not any(each["spans_waiting"] or each["records_waiting"] for each in counters)
             return is_empty and sum(record["kind"] == "step" for record in backend.records) >= spans
 
         self.senders.finish()

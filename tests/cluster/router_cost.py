@@ -13,14 +13,14 @@ from pathlib import Path
 import grpc
 import psutil
 
-from benchmarks.sink import Sink
-from benchmarks.workloads import Shape, requests
 from collector.otlp.envelope import Envelope
-from collector.otlp.intake import TRACES
-from tests.support import chart
-from tests.support.go_collector import GoCollector
-from tests.support.program import ANY_PORTS, Program
-from tests.support.waiting import eventually
+from collector.otlp.requests import TRACES
+from support import chart
+from support.go_collector import GoCollector
+from support.program import ANY_PORTS, Program
+from support.sink import Sink
+from support.waiting import eventually
+from support.workloads import Shape, requests
 
 _REPLICAS, _RUNS, _REPEATS = 40, 3, 5
 

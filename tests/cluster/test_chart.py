@@ -8,14 +8,14 @@ import pytest
 from collector.cli import COMMANDS
 from collector.cli.flags import parse
 from collector.kafka.settings import KafkaSettings
+from support import chart
+from support.chart import CHART, NAME, helm, render
+from support.go_collector import GoCollector, needs_go_collector
+from support.otlp import request, span
+from support.ports import held_port
+from support.program import REPOSITORY, environment, run
 from tests.cluster.api_server import ApiServer
 from tests.cluster.routed import SECRETS, TOKEN, Replica
-from tests.support import chart
-from tests.support.chart import CHART, NAME, helm, render
-from tests.support.go_collector import GoCollector, needs_go_collector
-from tests.support.otlp import request, span
-from tests.support.ports import held_port
-from tests.support.program import REPOSITORY, environment, run
 
 pytestmark = chart.needs_helm
 

@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from benchmarks.sink import Sink
-from benchmarks.workloads import Shape, requests
-from tests.support import chart
-from tests.support.go_collector import GoCollector
-from tests.support.kafka import Broker
-from tests.support.waiting import eventually
+from support import chart
+from support.go_collector import GoCollector
+from support.kafka import Broker
+from support.sink import Sink
+from support.waiting import eventually
+from support.workloads import Shape, requests
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("MEASURE_KAFKA"), reason="a measurement: set MEASURE_KAFKA"

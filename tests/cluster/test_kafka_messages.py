@@ -7,19 +7,19 @@ import time
 
 import pytest
 
-from collector.kafka.group import connect
+from collector.kafka.connecting import connect
 from collector.kafka.reader import Reader
 from collector.kafka.settings import KafkaSettings
 from collector.kafka.staging import Staging
-from faults.rig import Server
-from faults.server import HEALTHY
-from otel_bridge.notices import Notices
-from tests.support import otlp
-from tests.support.graphs import graphs_of, only_graph
-from tests.support.kafka import PASSWORD, Broker, needs_kafka
-from tests.support.ports import held_port
-from tests.support.program import run
-from tests.support.waiting import eventually
+from otel_bridge.log import ThrottledLog
+from support import otlp
+from support.faults.rig import Server
+from support.faults.server import HEALTHY
+from support.graphs import graphs_of, only_graph
+from support.kafka import PASSWORD, Broker, needs_kafka
+from support.ports import held_port
+from support.program import run
+from support.waiting import eventually
 
 pytestmark = needs_kafka
 
@@ -151,7 +151,7 @@ def group_of(topics, owner):
     }
     options = tuple((key, str(value)) for key, value in quick.items())
     settings = KafkaSettings(topics.broker.address, topics.group, None, topics.spans, topics.logs, options)
-    return connect(settings, owner, Notices())
+    return connect(settings, owner, ThrottledLog())
 
 
 class Mislaying:
@@ -175,9 +175,9 @@ def offsets_fetched(group, last):
 
     def has_last():
         group.fetch(set())
-        if group.lanes:
-            group.lanes.saw_ends(group.ends(group.lanes.partitions), time.time())
-            offsets.extend(message.offset for _, message in group.lanes.ready())
+        if group.buffers:
+            group.buffers.saw_ends(group.ends(group.buffers.partitions), time.time())
+            offsets.extend(message.offset for _, message in group.buffers.ready())
         return last in offsets
 
     eventually(has_last, 30)
@@ -191,9 +191,9 @@ def test_a_rebalance_within_one_fetch_skips_no_message(broker, monkeypatch):
     group = group_of(topics, "reader")
     try:
         assert offsets_fetched(group, 2) == [0, 1, 2]
-        before = group.lanes
+        before = group.buffers
         broker.create(topics.logs, 1)
-        eventually(lambda: group.fetch(set()) or group.lanes is not before)
+        eventually(lambda: group.fetch(set()) or group.buffers is not before)
         assert offsets_fetched(group, 2) == [0, 1, 2]
     finally:
         group.close(leave=False)
@@ -203,7 +203,7 @@ def test_a_gap_in_the_offsets_is_fetched_again(broker):
     topics = broker.topics(1, 1)
     group = group_of(topics, "reader")
     try:
-        eventually(lambda: group.fetch(set()) or (group.lanes and not group._rewinds))
+        eventually(lambda: group.fetch(set()) or (group.buffers and not group._rewinds))
         group._consumer = Mislaying(group._consumer)
         topics.produce(*[(topics.spans, KEY, WHOLE_TRACE)] * 3)
         assert offsets_fetched(group, 2) == [0, 1, 2] and group._consumer.has_mislaid
@@ -217,7 +217,7 @@ class Crash(Exception):
 
 def crash_around_commit(collector, topics, *, lands):
     """Leaves the store as a SIGKILL would, just before or just after the commit of a staged batch."""
-    staging = Staging(collector.engine)
+    staging = Staging(collector.pipeline)
     group = group_of(topics, staging.owner)
     commit = group.commit
 
@@ -228,7 +228,7 @@ def crash_around_commit(collector, topics, *, lands):
             raise Crash
 
     group.commit = fatal_commit
-    reader = Reader(collector.engine, staging, group, topics.spans, 1 << 20)
+    reader = Reader(collector.pipeline, staging, group, topics.spans, 1 << 20)
     with pytest.raises(Crash):
         eventually(reader.step)
     group.close(leave=False)

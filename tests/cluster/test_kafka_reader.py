@@ -6,19 +6,19 @@ import sys
 import pytest
 
 from collector.kafka.batch import Partition
+from collector.kafka.buffers import PartitionBuffers
 from collector.kafka.claims import MAX_CLAIMS, Claim, Position, Verdict
 from collector.kafka.group import Unanswered
-from collector.kafka.lanes import Lanes
-from collector.kafka.leftovers import settle_outside_group
 from collector.kafka.reader import Reader
+from collector.kafka.recovery import resolve_outside_group
 from collector.kafka.settings import KafkaSettings
 from collector.kafka.staging import Staging
-from collector.storage.clock import WaitClock
+from collector.pipeline.clock import WaitClock
 from otel_bridge import configuration
 from otel_bridge.errors import BridgeError, SettingError
-from tests.support import otlp
-from tests.support.graphs import graphs_of, only_graph
-from tests.support.program import environment
+from support import otlp
+from support.graphs import graphs_of, only_graph
+from support.program import environment
 
 SPANS, LOGS = Partition("spans", 0), Partition("logs", 0)
 EPOCH = 1_000_000.0
@@ -44,15 +44,15 @@ class Member:
         self._join()
 
     def _join(self):
-        self.staging = Staging(self.bench.engine)
-        self.reader = Reader(self.bench.engine, self.staging, self, "spans", 1 << 20, self._wall)
+        self.staging = Staging(self.bench.pipeline)
+        self.reader = Reader(self.bench.pipeline, self.staging, self, "spans", 1 << 20, self._wall)
         self.assign(SPANS, LOGS)
 
     def _wall(self):
         return EPOCH + self.bench.now
 
     def assign(self, *partitions):
-        self.lanes = Lanes(partitions)
+        self.buffers = PartitionBuffers(partitions)
         self._next = {partition: max(0, self.kafka.committed[partition].offset) for partition in partitions}
 
     def crash(self):
@@ -73,9 +73,9 @@ class Member:
         for partition in self._next.keys() - paused:
             fetchable = self.kafka.messages[partition][: self.visible.get(partition)]
             for offset in range(self._next[partition], len(fetchable)):
-                self.lanes.add(partition, offset, *fetchable[offset])
+                self.buffers.add(partition, offset, *fetchable[offset])
             self._next[partition] = len(fetchable)
-            self.lanes.reached(partition, len(fetchable))
+            self.buffers.reached(partition, len(fetchable))
 
     def ends(self, partitions):
         return self._answer({partition: len(self.kafka.messages[partition]) for partition in partitions})
@@ -117,7 +117,7 @@ def with_commit_in_doubt(kafka, replica, fault):
     kafka.write(SPANS, otlp.span(1))
     replica.commit_fault = fault
     replica.run(5)
-    assert replica.staging.messages == 1 and replica.bench.books["spans.received"] == 0
+    assert replica.staging.messages == 1 and replica.bench.counters.spans.received == 0
     return replica
 
 
@@ -129,7 +129,7 @@ def test_a_replica_that_keeps_its_partition_places_a_staged_span_once(kafka, mem
     if crashes:
         replica.crash()
     replica.run(5)
-    assert steps(backend) == ["s1"] and replica.bench.books["spans.received"] == 1
+    assert steps(backend) == ["s1"] and replica.bench.counters.spans.received == 1
     assert kafka.committed[SPANS].offset == 1 and not replica.staging.staged
 
 
@@ -144,7 +144,7 @@ def test_after_a_handover_one_replica_places_a_staged_span(kafka, member, backen
     first.assign()
     first.run(5)
     assert sorted(steps(backend)) == ["s1", "s2"] and not first.staging.staged
-    assert first.bench.books["spans.placed"] == (fault == "answer lost")
+    assert first.bench.counters.spans.placed == (fault == "answer lost")
     assert otlp.TRACE_ID in graphs_of(backend.records)
 
 
@@ -158,7 +158,7 @@ def test_with_the_claims_gone_a_staged_root_is_kept_off_the_trace_id(kafka, memb
     graphs = graphs_of(backend.records)
     assert graphs.pop(otlp.TRACE_ID).outline() == ["0 s1", "0.0 s2"]
     assert [graph.outline() for graph in graphs.values()] == [["0 s1"]]
-    assert first.bench.books["kafka.doubted"] == 1
+    assert first.bench.counters.kafka.doubted == 1
 
 
 def test_a_drain_keeps_an_uncommitted_batch_while_the_commit_could_still_land(kafka, member):
@@ -168,16 +168,16 @@ def test_a_drain_keeps_an_uncommitted_batch_while_the_commit_could_still_land(ka
     def land(_):
         kafka.committed[SPANS] = kafka.committed[SPANS]._replace(offset=1)
 
-    settle_outside_group(replica.bench.engine, replica.staging, replica, 60, sleep=land)
-    assert replica.bench.books["spans.waiting"] == 1
+    resolve_outside_group(replica.bench.pipeline, replica.staging, replica, 60, sleep=land)
+    assert replica.bench.counters.spans.waiting == 1
 
 
 def test_a_drain_that_cannot_ask_kafka_fails_and_keeps_the_batch(kafka, member):
     replica = with_commit_in_doubt(kafka, member(), "answer lost")
     bench, replica.is_away = replica.bench, True
     with pytest.raises(BridgeError, match="stay staged: the broker is away"):
-        settle_outside_group(bench.engine, replica.staging, replica, 60, lambda: bench.now, bench.advance)
-    assert Staging(bench.engine).messages == 1
+        resolve_outside_group(bench.pipeline, replica.staging, replica, 60, lambda: bench.now, bench.advance)
+    assert Staging(bench.pipeline).messages == 1
 
 
 @pytest.mark.parametrize("late", [otlp.log(1, "late"), otlp.span(2, 1)], ids=["logs", "spans"])
@@ -191,7 +191,7 @@ def test_lag_on_a_partition_is_not_silence(kafka, member, backend, late):
     replica.visible.clear()
     replica.run(4)
     assert only_graph(backend.records).closing
-    assert replica.bench.books["spans.placed"] + replica.bench.books["logs.placed"] == 2
+    assert replica.bench.counters.spans.placed + replica.bench.counters.logs.placed == 2
 
 
 def test_a_broker_that_is_away_is_not_silence(kafka, member, backend):
@@ -217,8 +217,8 @@ def test_a_replica_that_never_catches_up_still_places(kafka, member, seconds_a_m
     for number in range(1, 61):
         replica.visible[SPANS] = number
         replica.run(TICK)
-    assert replica.bench.books["spans.waiting"] <= 2 / TICK + 2
-    assert replica.bench.books["spans.received"] == 60
+    assert replica.bench.counters.spans.waiting <= 2 / TICK + 2
+    assert replica.bench.counters.spans.received == 60
 
 
 def test_a_flood_of_bad_messages_is_counted_and_takes_bounded_room(kafka, bench, backend, tmp_path):
@@ -227,30 +227,30 @@ def test_a_flood_of_bad_messages_is_counted_and_takes_bounded_room(kafka, bench,
     kafka.write(SPANS, otlp.span(1, attributes={"text": "x" * 70_000}))
     kafka.write(SPANS, otlp.span(2))
     replica.run(10)
-    books = replica.bench.books
-    assert (books["kafka.set_aside.undecodable"], books["kafka.set_aside.too_large"]) == (100, 1)
+    counters = replica.bench.counters
+    assert (counters.kafka.set_aside["undecodable"], counters.kafka.set_aside["too_large"]) == (100, 1)
     assert steps(backend) == ["s2"]
     sizes = [file.stat().st_size for file in (tmp_path / "data").glob("set-aside*")]
     assert len(sizes) == 2 and max(sizes) <= (1 << 20) // 64
 
 
 def test_a_partition_that_is_ahead_waits_for_the_others_and_is_paused():
-    lanes = Lanes([SPANS, LOGS])
+    buffers = PartitionBuffers([SPANS, LOGS])
     for offset in range(40):
-        lanes.add(SPANS, offset, offset, b"", bytes(1 << 20))
-    lanes.add(LOGS, 0, 1.5, b"", b"")
-    assert [message.time for _, message in lanes.ready()] == [0, 1, 1.5]
-    assert lanes.full(set()) == {SPANS} and lanes.taken_until() == 1.5
+        buffers.add(SPANS, offset, offset, b"", bytes(1 << 20))
+    buffers.add(LOGS, 0, 1.5, b"", b"")
+    assert [message.time for _, message in buffers.ready()] == [0, 1, 1.5]
+    assert buffers.full(set()) == {SPANS} and buffers.taken_until() == 1.5
 
 
 def test_a_rationed_clock_runs_neither_past_its_ration_nor_faster_than_time():
     moments = [0]
-    clock = WaitClock(100, lambda: moments[-1])
-    clock.ration(3600, most=2)
+    clock = WaitClock(100, 0, lambda: moments[-1])
+    clock.allow(3600, most=2)
     moments.append(1)
     assert clock.now() == 101
     moments.append(50)
-    clock.ration(1, most=2)
+    clock.allow(1, most=2)
     assert clock.now() == 102
     moments.append(60)
     assert clock.now() == 103

@@ -9,18 +9,18 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from faults import audit
-from faults.report import Report
-from faults.senders import Senders
-from faults.workload import build
+from support import chart
+from support.backend import RecordingBackend
+from support.faults import audit
+from support.faults.report import Report
+from support.faults.senders import Senders
+from support.faults.workload import build
+from support.go_collector import GoCollector, needs_go_collector
+from support.graphs import graphs_of
+from support.kafka import Broker, needs_kafka
+from support.program import ANY_PORTS, Program
+from support.waiting import eventually
 from tests.cluster.routed import Traffic
-from tests.support import chart
-from tests.support.backend import RecordingBackend
-from tests.support.go_collector import GoCollector, needs_go_collector
-from tests.support.graphs import graphs_of
-from tests.support.kafka import Broker, needs_kafka
-from tests.support.program import ANY_PORTS, Program
-from tests.support.waiting import eventually
 
 pytestmark = [needs_kafka, needs_go_collector, chart.needs_helm]
 
@@ -37,8 +37,8 @@ def senders_to(program):
 
 def are_idle(programs):
     time.sleep(0.3)
-    books = [program.metrics() for program in programs]
-    return not any(each[name] or each.get("kafka_staged") for each in books for name in _BACKLOG)
+    counters = [program.metrics() for program in programs]
+    return not any(each[name] or each.get("kafka_staged") for each in counters for name in _BACKLOG)
 
 
 def saved(backend, file):

@@ -7,16 +7,16 @@ from contextlib import closing
 
 import pytest
 
-from collector.otlp.intake import LOG_RECORDS
-from faults import audit
-from faults.report import Report
-from faults.workload import build
+from collector.otlp.requests import LOG_RECORDS
+from support import chart
+from support.backend import RecordingBackend
+from support.faults import audit
+from support.faults.report import Report
+from support.faults.workload import build
+from support.go_collector import needs_go_collector
+from support.otlp import log, request, span
+from support.program import ANY_PORTS, Program
 from tests.cluster.routed import Cluster, Traffic
-from tests.support import chart
-from tests.support.backend import RecordingBackend
-from tests.support.go_collector import needs_go_collector
-from tests.support.otlp import log, request, span
-from tests.support.program import ANY_PORTS, Program
 
 pytestmark = [chart.needs_helm, needs_go_collector]
 
@@ -93,9 +93,9 @@ def test_undisturbed_each_trace_is_one_graph_with_its_log_records(cluster, backe
     # A record with no trace must not fail the request that it is in.
     cluster.router.send_grpc(request(log(0, "of no span")), LOG_RECORDS)
     assert_same_as_single()
-    books = [replica.metrics() for replica in cluster.replicas.values()]
-    assert all(each["spans_placed_total"] and each["logs_placed_total"] for each in books)
-    assert sum(each["logs_lost_total.no_span"] for each in books) == 1
+    counters = [replica.metrics() for replica in cluster.replicas.values()]
+    assert all(each["spans_placed_total"] and each["logs_placed_total"] for each in counters)
+    assert sum(each["logs_lost_total.no_span"] for each in counters) == 1
     assert {post["headers"]["Authorization"] for post in backend.posts} == {"Bearer the-key"}
 
 

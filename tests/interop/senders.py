@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from tests.support.program import environment
+from support.program import environment
 
 HERE = Path(__file__).parent
 # What the Python and Node apps put on their root: one value of each type.

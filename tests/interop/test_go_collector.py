@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from collector.otlp.intake import LOG_RECORDS
-from tests.support.backend import Answer
-from tests.support.go_collector import GoCollector, forwarding, needs_go_collector
-from tests.support.otlp import log, request, span
+from collector.otlp.requests import LOG_RECORDS
+from support.backend import Answer
+from support.go_collector import GoCollector, forwarding, needs_go_collector
+from support.otlp import log, request, span
 
 pytestmark = [needs_go_collector, pytest.mark.parametrize("transport", ["grpc", "http"])]
 

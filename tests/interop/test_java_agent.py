@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from support.go_collector import TOOLS, needs_tool
 from tests.interop.senders import calls_under, run_app
-from tests.support.go_collector import TOOLS, needs_tool
 
 pytestmark = needs_tool("the Java agent", ".tools/java/App.class")
 

@@ -1,7 +1,7 @@
 import pytest
 
+from support.go_collector import TOOLS, needs_tool
 from tests.interop.senders import HERE, assert_checkout, run_app
-from tests.support.go_collector import TOOLS, needs_tool
 
 pytestmark = needs_tool("the Node SDK", ".tools/node/installed")
 

@@ -91,5 +91,5 @@ def meaning_of(span: Span) -> Span | LogRecord:
         severity_number=level if type(level) is int else 0,
         arrived=span.arrived,
         weight=span.weight,
-        ticket=span.ticket,
+        index=span.index,
     )

@@ -1,0 +1,126 @@
+"""Draws graphs as trees. Text reaches rich as segments, so that none of it is taken for markup."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.style import Style
+
+from collector.cli.display.hints import hint_of
+from collector.cli.display.outline import Node, Outline, outlines_of
+from collector.history.conversion import lines_of
+from collector.history.summary import counted
+from otel_bridge.assembly.outbox_entries import OutboxEntry
+from otel_bridge.assembly.tree import MISSING_NAME
+from otel_bridge.log import logger, printable
+
+_NAME_CHARACTERS, _HINT_CHARACTERS = 120, 80
+
+# A piece of a line, and its style.
+Part = tuple[str, str]
+
+
+class _Guides(NamedTuple):
+    branch: str
+    last_branch: str
+    trunk: str
+
+
+_LINES, _ASCII_LINES = _Guides("├─ ", "└─ ", "│  "), _Guides("|- ", "`- ", "|  ")
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit by itself, with another status than the other commands.
+
+
+class Drawing:
+    def __init__(self) -> None:
+        self._console = _Console()
+        self._guides = _ASCII_LINES if self._console.options.ascii_only else _LINES
+        self.faults = 0
+
+    def draw(self, entries: list[OutboxEntry]) -> None:
+        outlines, faults = outlines_of(lines_of(entries))
+        for fault in faults:
+            self.faults += 1
+            logger.error("a record of %s is not drawn: %s", printable(entries[0].graph_id), printable(fault))
+        for outline in outlines:
+            segments = [*_line("", _heading(outline)), *self._tree(outline), Segment.line()]
+            self._console.print(Segments(segments), crop=False)
+
+    def _tree(self, outline: Outline) -> Iterator[Segment]:
+        guides = self._guides
+        pending: list[tuple[Node, str, str, object]] = [(top, "", "", None) for top in outline.tops()[::-1]]
+        while pending:
+            node, branch, indent, outer_service = pending.pop()
+            yield from _line(branch, _row(outline, node, outer_service))
+            service = node.span_entry.get("service")
+            for position, child in enumerate(reversed(node.children)):
+                own, below = (guides.branch, guides.trunk) if position else (guides.last_branch, "   ")
+                pending.append((child, indent + own, indent + below, service))
+
+
+def _line(guide: str, parts: Iterator[Part]) -> Iterator[Segment]:
+    yield Segment(guide, Style.parse("dim"))
+    for position, (text, style) in enumerate(part for part in parts if part[0]):
+        yield Segment("  " if position else "")
+        yield Segment(text, Style.parse(style))
+    yield Segment.line()
+
+
+def _heading(outline: Outline) -> Iterator[Part]:
+    yield f"graph {_shown(outline.id)}", "bold"
+    if opening := outline.opening:
+        yield _shown(opening.started_at), "dim"
+        if (trace_id := opening.tags.get("otel.trace_id", outline.id)) != outline.id:
+            yield f"of trace {_shown(trace_id)}", "dim"
+    yield counted(len({path for path, _ in outline.attempts}), "step"), "none"
+    if retries := sum(attempt > 0 for _, attempt in outline.attempts):
+        yield counted(retries, "retry", "retries"), "yellow"
+    if not outline.closing:
+        yield "not closed", "magenta"
+    elif outline.closing.records_lost:
+        yield f"{outline.closing.records_lost:,} lost", "red"
+    if outline.closing and outline.closing.truncated:
+        yield "truncated", "red"
+
+
+def _row(outline: Outline, node: Node, outer_service: object) -> Iterator[Part]:
+    step = node.record
+    name = _shown(step.name, _NAME_CHARACTERS)
+    yield name, "red" if step.status == "error" else "none"
+    if (service := node.span_entry.get("service")) and service != outer_service:
+        yield f"[{_shown(str(service))}]", "blue"
+    if node.is_retried:
+        yield f"attempt {step.attempt}", "yellow"
+    if step.kind == "step":
+        yield _duration(step.duration_us), "cyan"
+    else:
+        yield "not in the input" if step.name == MISSING_NAME else "running", "magenta"
+    if (hint := _shown(hint_of(outline.slot(step, "input")))) not in name:
+        yield hint, "dim"
+    if step.status == "error":
+        error = outline.slot(step, "error")
+        message = error.get("message") if type(error) is dict else None
+        yield (
+            "failed: " + _shown(f"{step.error_class}: {message}" if message else step.error_class),
+            "bold red",
+        )
+    if cut := [slot for slot, handle in step.slots.items() if handle.state == "truncated"]:
+        yield _shown(", ".join(cut)) + " truncated", "yellow"
+
+
+def _duration(microseconds: int) -> str:
+    if microseconds < 1000:
+        return f"{microseconds} us"
+    if microseconds < 999_950:
+        return f"{microseconds / 1000:.1f} ms"
+    seconds = microseconds // 1_000_000
+    return f"{microseconds / 1e6:.2f} s" if seconds < 120 else f"{seconds // 60:,} min {seconds % 60} s"
+
+
+def _shown(text: str, limit: int = _HINT_CHARACTERS) -> str:
+    one_line = " ".join(text.split())
+    return printable(one_line[:limit]) + ("..." if len(one_line) > limit else "")

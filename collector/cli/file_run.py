@@ -1,0 +1,64 @@
+"""One run over files: read them all, hand out their graphs, and sum up."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from collector.cli.display.progress import progress_bar
+from collector.history.conversion import Conversion
+from collector.history.files import Source
+from collector.history.reading import read_sources
+from collector.history.summary import LogWithoutTallies, log_summary
+from otel_bridge.assembly.outbox_entries import OutboxEntry
+from otel_bridge.counters import Reason
+from otel_bridge.log import logger
+from otel_bridge.settings import GraphSettings
+
+
+def run_over(
+    sources: Sequence[Source],
+    settings: GraphSettings,
+    take: Callable[[list[OutboxEntry]], None],
+    *,
+    prints: bool,
+    finish: Callable[[], bool] = lambda: True,
+) -> bool:
+    """Returns whether all went well.
+
+    `take` is given whole graphs, and `prints` says that it writes to standard output. `finish` is called
+    after the last, and says whether every record got where it should.
+    """
+    sizes = [source.size for source in sources]
+    total = None if None in sizes else sum(filter(None, sizes))
+    with _exit_on_sigterm(), Conversion(settings, LogWithoutTallies()) as conversion:
+        with progress_bar("reading", total) as advance:
+            faults = read_sources(sources, conversion, advance)
+        saved = conversion.saved_records.count
+        if saved and settings != GraphSettings():
+            logger.warning("saved records are passed on unchanged: no filter or redaction applies to them")
+        waiting = conversion.flush().spans.waiting
+        shares_terminal = prints and sys.stdout.isatty()
+        with progress_bar("assembling", waiting or None, wanted=not shares_terminal) as advance:
+            for entries in conversion.entries():
+                take(entries)
+                before, waiting = waiting, conversion.store.counters.spans.waiting
+                advance(before - waiting)
+            all_taken = finish()
+        counters = conversion.store.counters
+    if not (counters.spans.received or counters.logs.received or saved):
+        if not faults:
+            logger.error("the input holds no spans or records")
+        return False
+    log_summary(counters, saved, faults, all_taken=all_taken)
+    return all_taken and not (faults or counters.spans.lost[Reason.UNTRANSLATABLE])
+
+
+@contextmanager
+def _exit_on_sigterm() -> Iterator[None]:
+    """The scratch store is large and not yet redacted, so it must not be left behind."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

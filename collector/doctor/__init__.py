@@ -1,0 +1,1 @@
+"""Tries a backend with a small probe graph."""

@@ -1,0 +1,126 @@
+"""Tries a backend one layer at a time, and says in plain words where it fails."""
+
+import ssl
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import httpx
+
+from collector.doctor.probe import NAME, Trial, probe_graph
+from otel_bridge.delivery.protocol import Backend, Refused, Rejection, Unanswered
+from otel_bridge.errors import SettingError
+from otel_bridge.records.kinds import FORMAT_VERSION, as_lines
+from otel_bridge.settings import DeliverySettings
+
+OK, NOTE, FAILED = "ok", "note", "FAILED"
+_TRANSPORT = (
+    '"Transport": a 2xx reply is empty, or {"accepted": n, "rejected": [{"index", "code", "message"}]}'
+)
+
+
+class Finding(NamedTuple):
+    verdict: str
+    topic: str
+    detail: str
+    advice: tuple[str, ...] = ()
+
+
+def examine(backend: Backend, settings: DeliverySettings) -> Iterator[Finding]:
+    try:
+        yield from _findings(backend, settings)
+    except Unanswered as failure:
+        yield _diagnosis(failure, settings)
+
+
+def _findings(backend: Backend, settings: DeliverySettings) -> Iterator[Finding]:
+    try:
+        versions = backend.format_versions()
+    except Unanswered as failure:
+        if not failure.may_be_content:
+            raise
+        # As in delivery: the route may be broken while records are taken.
+        yield Finding(NOTE, "version", f"/v1/capabilities did not answer: {failure}")
+    else:
+        yield Finding(OK, "connection", f"{backend.name} answers")
+        if backend.name.startswith("https:"):
+            yield Finding(OK, "TLS", "its certificate is trusted")
+        yield (finding := _version(versions))
+        if finding.verdict == FAILED:
+            return
+
+    trials = probe_graph()
+    rejections = _send(backend, trials)
+    yield Finding(OK, "key", "it lets us send" + ("" if _has_credentials(settings) else " without one"))
+    for index, code, message in sorted((r.index, r.code, r.message) for r in rejections):
+        assumed = (_assumed(assumption) for assumption in trials[index].assumptions)
+        yield Finding(
+            FAILED, "record", f"it rejected the {trials[index].label}: {code}: {message}", (*assumed,)
+        )
+    accepted = f"it accepted {len(trials) - len(rejections)} of {len(trials)} records"
+    graph = f'graph {trials[0].record.trace_id}, named "{NAME}"'
+    yield Finding(FAILED if rejections else OK, "probe", f"{accepted} of {graph}")
+
+
+def _version(versions: list[int] | None) -> Finding:
+    if versions is None:
+        return Finding(NOTE, "version", f"/v1/capabilities lists none, so we send version {FORMAT_VERSION}")
+    if FORMAT_VERSION in versions:
+        return Finding(OK, "version", f"it accepts format version {FORMAT_VERSION}")
+    detail = f"it accepts format versions {versions[:10]}, and we write only {FORMAT_VERSION}"
+    return Finding(FAILED, "version", detail, ('no probe was sent; see docs/format.md, "Version"',))
+
+
+def _send(backend: Backend, trials: list[Trial]) -> list[Rejection]:
+    try:
+        return backend.post(as_lines([trial.record for trial in trials]), len(trials))
+    except Refused as refusal:
+        # It refuses a whole request for one record, so each is tried alone.
+        rejections, refused = [], 0
+        for index, trial in enumerate(trials):
+            try:
+                answers = backend.post(as_lines([trial.record]), 1)
+            except Refused as own:
+                answers, refused = [Rejection(0, "refused", str(own))], refused + 1
+            rejections += [Rejection(index, answer.code, answer.message) for answer in answers]
+        if refused == len(trials):
+            raise refusal
+        return rejections
+
+
+def _diagnosis(failure: Unanswered, settings: DeliverySettings) -> Finding:
+    causes = list(_causes(failure))
+    if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
+        topic, advice = "TLS", "check the host's name, and give --ca-file if its authority is a private one"
+    elif any(isinstance(cause, ssl.SSLError) for cause in causes):
+        topic, advice = "TLS", "check that this port speaks https, and whether it wants --client-cert"
+    elif any(isinstance(cause, SettingError) for cause in causes):
+        topic, advice = "key", "check --api-key-file"
+    elif any(isinstance(cause, httpx.HTTPError | OSError) for cause in causes):
+        topic, advice = "connection", "check the endpoint's scheme, host and port, and any proxy"
+    elif failure.status in (401, 403) and _has_credentials(settings):
+        topic, advice = "key", _assumed('"Transport": the key is a bearer token; --headers sends any other')
+    elif failure.status in (401, 403):
+        topic, advice = "key", "none was given: set OTEL_BRIDGE_API_KEY or --api-key-file"
+    elif failure.status == 429 or failure.status >= 500:
+        topic, advice = "backend", "it is busy or failing: look in its log, and try again"
+    elif isinstance(failure, Refused):
+        topic, advice = "request", _assumed('"Transport": the body is a JSON array, as application/json')
+    elif failure.status:
+        topic, advice = "endpoint", "records go to /v1/records below the endpoint, which is not an OTLP one"
+    else:
+        topic, advice = "reply", _assumed(_TRANSPORT)
+    return Finding(FAILED, topic, str(failure), (advice,))
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error := error and (error.__cause__ or error.__context__):
+        yield error
+
+
+def _has_credentials(settings: DeliverySettings) -> bool:
+    in_url = settings.endpoint and settings.endpoint.userinfo
+    return bool(settings.api_key or settings.api_key_file or settings.headers or in_url)
+
+
+def _assumed(assumption: str) -> str:
+    return f"we assume (docs/format.md) {assumption}"

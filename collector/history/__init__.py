@@ -1,0 +1,1 @@
+"""Stored traces: finds, reads and assembles them, and sends the result."""

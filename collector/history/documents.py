@@ -1,0 +1,178 @@
+"""Finds the JSON documents in a text, however they are laid out, and goes on after a damaged one."""
+
+import codecs
+import io
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+from collector.history.files import MAX_DOCUMENT
+
+_CHUNK = 1 << 16
+# Parsed JSON takes about 15 times the room of its text, so a list longer than this is not parsed whole.
+_LONG = 2 << 20
+_LIST_KEYS = ("data", "batches", "resourceSpans", "resource_spans", "resourceLogs", "resource_logs")
+# Never an empty list, or the rest of a wrapper would be entered again and again.
+_LIST_OPENING = re.compile(rf'(?:\{{\s*"({"|".join(_LIST_KEYS)})"\s*:\s*)?\[(?!\])')
+# A window that ends inside `-Infinity` or an escape gives an error at the token's start.
+_LONGEST_TOKEN = 12
+# Enough to hold an opening that the end of a chunk divides.
+_OVERLAP = 2048
+# Joined files leave their byte-order marks between documents.
+_BETWEEN = re.compile(r"[\s,\ufeff]*")
+_CONSOLE_OPENING = r'"name": ".{0,1000}?",\s*"context":'
+# Where to try again: the margin, or an opening that no nested object has.
+_OPENING = re.compile(rf'(?<=[\n\ufeff])[{{\[]|\{{\s*(?:"(?:resourceSpans|batches)"|{_CONSOLE_OPENING})')
+_TRACE_DATA = re.compile(
+    r'"(?:resource_?[sS]pans|batches|operationName|localEndpoint|startTimeUnixNano|content_id)"\s*:'
+    r'|[{\[]\s*"traceI[dD]"\s*:|"(?:trace|span|parent)_id": "0x|"status_code": "(?:UNSET|OK|ERROR)"'
+    r'|\A\{\n +"name": '
+)
+# No decoder yields a lone surrogate, so one tells a bad byte from a U+FFFD that the file really has.
+_BAD_BYTES, _MARK_BAD_BYTES = "\udcff", "otel-bridge-mark"
+codecs.register_error(_MARK_BAD_BYTES, lambda error: (_BAD_BYTES, error.end))
+
+_decode = json.JSONDecoder(strict=False).raw_decode
+
+
+class Document(NamedTuple):
+    line: int
+    value: Any
+
+
+class Unreadable(NamedTuple):
+    line: int
+    reason: str
+    # Whether it has keys that only traces have, and so cannot be some other program's output.
+    has_trace_data: bool
+
+
+class _LongList(Exception):
+    """The document is entered, so that its list is read an item at a time."""
+
+
+class Documents:
+    """Holds a window on the text, which grows to hold one document, or one item of a long list."""
+
+    def __init__(self, stream: BinaryIO, encoding: str) -> None:
+        self._stream = io.TextIOWrapper(stream, encoding, errors=_MARK_BAD_BYTES)
+        self._text = ""
+        self._at = 0
+        self._line = 1
+        # How much of the window's first line lies before the window.
+        self._margin = 0
+        # The long lists that we are inside: each one's key, or None for a bare array.
+        self._lists: list[str | None] = []
+        self.first_misencoded_line: int | None = None
+
+    def __iter__(self) -> Iterator[Document | Unreadable]:
+        while self._find_content():
+            line = self._line
+            if self._lists and self._text[self._at] == "]":
+                self._leave_list()
+                continue
+            try:
+                value = self._parse()
+            except _LongList:
+                continue
+            except ValueError as error:
+                has_trace_data = self._skip_to_opening()
+                self._lists.clear()
+                extent = f"; nothing is read up to line {self._line}" if self._line > line + 1 else ""
+                yield Unreadable(line, f"{error}{extent}", has_trace_data)
+            else:
+                # A new document may follow a list that was never closed.
+                key = self._lists[-1] if self._lists else None
+                yield Document(line, {key: [value]} if key and not _has_list(value) else value)
+        if self._lists:
+            yield Unreadable(self._line, "damaged JSON: the file ends inside a list", True)
+
+    def _find_content(self) -> bool:
+        while True:
+            between = _BETWEEN.match(self._text, self._at)
+            self._move_to(between.end() if between else self._at)
+            if self._at < len(self._text):
+                return True
+            if not self._extend():
+                return False
+
+    def _parse(self) -> Any:
+        if self._text[self._at] not in "{[":
+            raise ValueError("not JSON")
+        while True:
+            try:
+                value, end = _decode(self._text, self._at)
+            except RecursionError:
+                raise ValueError("the JSON nests too deeply") from None
+            except json.JSONDecodeError as error:
+                self._recover(error)
+            else:
+                self._move_to(end)
+                return value
+
+    def _recover(self, error: json.JSONDecodeError) -> None:
+        """Returns if the document may only be longer than the window, which is then larger."""
+        held = len(self._text) - self._at
+        line = self._line + self._text.count("\n", self._at, error.pos)
+        column = error.colno + (self._margin if error.lineno == 1 else 0)
+        damage = f"damaged JSON: {error.msg.removesuffix(' at')} at line {line}, column {column}"
+        is_at_end = error.pos == len(self._text) or error.msg.startswith("Unterminated")
+        if not is_at_end and error.pos < len(self._text) - _LONGEST_TOKEN:
+            raise ValueError(damage)
+        if held > _LONG and (opening := _LIST_OPENING.match(self._text, self._at)):
+            self._lists.append(opening[1])
+            self._move_to(opening.end())
+            raise _LongList
+        if held > MAX_DOCUMENT:
+            raise ValueError(f"one JSON value is over {MAX_DOCUMENT >> 20} MiB: split it into lines")
+        if not self._extend():
+            raise ValueError("damaged JSON: the file ends inside this document" if is_at_end else damage)
+
+    def _leave_list(self) -> None:
+        self._at += 1
+        if key := self._lists.pop():
+            # The object's other members, such as Jaeger's errors, are read as a document of their own.
+            self._drop_what_was_read()
+            self._text = f'{{"{key}":[]{self._text}'
+
+    def _skip_to_opening(self) -> bool:
+        has_trace_data = False
+        while True:
+            opening = _OPENING.search(self._text, self._at + 1)
+            end = opening.start() if opening else len(self._text)
+            has_trace_data = has_trace_data or bool(_TRACE_DATA.search(self._text[self._at : end]))
+            if not opening:
+                self._move_to(max(self._at, end - _OVERLAP))
+                if self._extend():
+                    continue
+            self._move_to(end)
+            return has_trace_data
+
+    def _move_to(self, position: int) -> None:
+        self._line += self._text.count("\n", self._at, position)
+        self._at = position
+
+    def _extend(self) -> bool:
+        # Growing by a factor keeps the repeated tries at one long document linear.
+        held = len(self._text) - self._at
+        more = self._stream.read(max(_CHUNK, min(3 * held, MAX_DOCUMENT - held)))
+        more += self._stream.readline(_LONG)
+        if not more:
+            return False
+        self._drop_what_was_read()
+        self._text += more
+        if (bad := self._text.find(_BAD_BYTES)) >= 0:
+            line = self._line + self._text.count("\n", 0, bad)
+            self.first_misencoded_line = self.first_misencoded_line or line
+            self._text = self._text.replace(_BAD_BYTES, "\ufffd")
+        return True
+
+    def _drop_what_was_read(self) -> None:
+        newline = self._text.rfind("\n", 0, self._at)
+        self._margin = self._at - newline - 1 if newline >= 0 else self._margin + self._at
+        self._text, self._at = self._text[self._at :], 0
+
+
+def _has_list(value: Any) -> bool:
+    return type(value) is dict and any(key in value for key in _LIST_KEYS)

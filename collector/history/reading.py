@@ -1,0 +1,181 @@
+"""Reads files of any format into a conversion, and reports by file and line what it cannot read."""
+
+import io
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from collector.history import frames
+from collector.history.conversion import Conversion
+from collector.history.documents import Document, Documents
+from collector.history.files import Content, Source, decompressed, opened
+from collector.history.formats import console, jaeger, otlp, records, zipkin
+from collector.otlp.requests import TRACES, ParsedRequest, Undecodable
+from collector.storage.spool import Spool
+from otel_bridge.log import logger, printable
+
+# The APIs of Jaeger (`data`, and `result` in its third version) and of Tempo (`trace`).
+_WRAPPERS = ("data", "result", "trace")
+_ARCHIVE = re.compile(rb"PK\x03\x04|BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|.{257}ustar[\0 ]", re.DOTALL)
+_STRAYS_LISTED = 20
+_BUFFER_BYTES = 1 << 16
+
+
+def read_sources(sources: Iterable[Source], conversion: Conversion, on_read: Callable[[int], None]) -> int:
+    """Returns the number of faults, each of which it has logged."""
+    faults = 0
+    with closing(Spool()) as fragments:
+        for source in sources:
+            reader = _FileReader(source, conversion, fragments)
+            reader.read(on_read)
+            faults += reader.faults
+        for request in zipkin.read_all(fragments):
+            conversion.add(request)
+    return faults
+
+
+class _FileReader:
+    def __init__(self, source: Source, conversion: Conversion, fragments: Spool) -> None:
+        self._source = source
+        self._conversion = conversion
+        self._fragments = fragments
+        self.faults = 0
+        self._has_traces = self._has_metrics = self._is_console_output = False
+        # What is no trace data. Whether that is a fault depends on the rest of the file.
+        self._strays: list[tuple[str, str]] = []
+        self._stray_count = 0
+
+    def read(self, on_read: Callable[[int], None]) -> None:
+        try:
+            with opened(self._source, on_read) as content:
+                self._read_content(content)
+        except OSError as error:
+            self._fault("", error.strerror or str(error))
+            return
+        if content.failure:
+            self._fault("", content.failure)
+        elif not content.head:
+            self._warn("", "empty")
+        if self._has_metrics:
+            self._warn("", "its metrics are passed over")
+        self._judge_strays()
+
+    def _read_content(self, content: Content) -> None:
+        head, stream = content.head, io.BufferedReader(content, _BUFFER_BYTES)
+        encoding = json.detect_encoding(head)
+        if _ARCHIVE.match(head):
+            self._fault("", "an archive: unpack it first")
+        elif frames.is_length_prefixed(head):
+            self._read_frames(frames.length_prefixed(stream))
+        elif frames.is_bare_protobuf(head):
+            self._read_frames(frames.resources(stream))
+        elif encoding == "utf-8" and b"\0" in head and not head.lstrip().startswith((b"{", b"[")):
+            self._stray("", "binary data that is not OTLP protobuf")
+        else:
+            self._read_text(Documents(stream, encoding), encoding)
+
+    def _read_frames(self, found: Iterator[frames.Frame]) -> None:
+        try:
+            for offset, body in found:
+                with self._reporting(where := f": byte {offset}"):
+                    self._add([otlp.read_body(decompressed(body))], where)
+        except frames.BrokenFraming as error:
+            self._fault(f": byte {error.offset}", str(error))
+
+    def _read_text(self, documents: Documents, encoding: str) -> None:
+        for found in documents:
+            where = f":{found.line}"
+            if isinstance(found, Document):
+                self._read_document(found.value, where)
+            elif found.has_trace_data:
+                self._fault(where, found.reason)
+            else:
+                self._stray(where, found.reason)
+        if documents.first_misencoded_line and self._has_traces:
+            where = f":{documents.first_misencoded_line}"
+            self._warn(where, f"bytes that are not {encoding} are read as U+FFFD: save the file as UTF-8")
+
+    def _read_document(self, document: Any, where: str) -> None:
+        pending = [document]
+        while pending:
+            value = pending.pop()
+            if type(value) is list:
+                pending += reversed(value)
+            elif type(value) is not dict:
+                self._stray(where, "JSON that is no span, trace or record")
+            elif value:
+                with self._reporting(where):
+                    pending += self._read_object(value, where)
+
+    def _read_object(self, value: dict[str, Any], where: str) -> list[Any]:
+        """Returns what the object only wraps."""
+        if otlp.recognises(value):
+            self._add(otlp.read(value), where)
+        elif records.recognises(value):
+            self._has_traces = True
+            records.set_aside(value, self._conversion.saved_records)
+        elif jaeger.recognises(value):
+            self._add(jaeger.read(value), where)
+        elif console.recognises(value):
+            self._is_console_output = True
+            self._add(console.read(value), where)
+        elif zipkin.recognises(value):
+            self._has_traces = True
+            zipkin.set_aside(value, self._fragments)
+        else:
+            wrapped = [value[key] for key in _WRAPPERS if type(value.get(key)) in (list, dict)]
+            if value.keys() >= {"data", "errors", "total"} and value["errors"]:
+                self._fault(where, f"Jaeger answered with errors: {json.dumps(value['errors'])}")
+            elif not wrapped:
+                self._stray(where, f"JSON that is no span, trace or record, with the keys {list(value)[:5]}")
+            return wrapped
+        return []
+
+    def _add(self, results: Iterable[ParsedRequest | Undecodable], where: str) -> None:
+        for result in results:
+            self._has_traces = True
+            if isinstance(result, Undecodable):
+                self._fault(where, str(result))
+                continue
+            if result.signal is TRACES and result.unaddressed:
+                self._fault(where, f"spans with no valid trace and span id: {result.unaddressed}")
+            self._conversion.add(result)
+
+    @contextmanager
+    def _reporting(self, where: str) -> Iterator[None]:
+        try:
+            yield
+        except otlp.Metrics:
+            self._has_metrics = True
+        except Undecodable as error:
+            self._fault(where, str(error))
+
+    def _stray(self, where: str, reason: str) -> None:
+        self._stray_count += 1
+        if len(self._strays) < _STRAYS_LISTED:
+            self._strays.append((where, reason))
+
+    def _judge_strays(self) -> None:
+        if not self._strays:
+            return
+        where, reason = self._strays[0]
+        if self._is_console_output:
+            self._warn(where, "other output, here and wherever else it is between spans, is passed over")
+        elif self._has_traces:
+            for where, reason in self._strays:
+                self._fault(where, reason)
+            if unlisted := self._stray_count - len(self._strays):
+                self._fault(where, f"{unlisted} more places after this one hold no trace data", unlisted)
+        elif self._source.is_named:
+            self._fault(where, f"not a trace file: {reason}")
+        else:
+            self._warn(where, f"passed over, as not a trace file: {reason}")
+
+    def _fault(self, where: str, reason: str, number: int = 1) -> None:
+        self.faults += number
+        logger.error("%s%s: %s", printable(self._source.name, 1000), where, printable(reason))
+
+    def _warn(self, where: str, remark: str) -> None:
+        logger.warning("%s%s: %s", printable(self._source.name, 1000), where, printable(remark))

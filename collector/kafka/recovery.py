@@ -1,0 +1,63 @@
+"""Resolves, for a drain, the batches that a replica had staged when it ended."""
+
+import time
+from collections.abc import Callable
+
+from collector.kafka.connecting import connect
+from collector.kafka.group import Group, Unanswered
+from collector.kafka.settings import KafkaSettings
+from collector.kafka.staging import Staging
+from collector.pipeline.wiring import Pipeline
+from otel_bridge.errors import BridgeError, SettingError
+from otel_bridge.log import logger
+
+_RETRY_SECONDS = 1.0
+
+
+def warn_of_staged(pipeline: Pipeline) -> None:
+    if messages := Staging(pipeline).messages:
+        logger.warning("%d messages from Kafka stay staged until kafka is set again", messages)
+
+
+def recover_staged(pipeline: Pipeline, settings: KafkaSettings, patience: float) -> None:
+    """Does not join the group, which would move the other replicas' partitions."""
+    staging = Staging(pipeline)
+    if not staging.staged:
+        return
+    if not settings.kafka:
+        raise SettingError(
+            f"only Kafka knows whether {staging.messages} staged messages are this replica's: "
+            "give the kafka settings that it ran with"
+        )
+    group = connect(settings, staging.owner, pipeline.log)
+    try:
+        resolve_outside_group(pipeline, staging, group, patience)
+    finally:
+        group.close(leave=False)
+
+
+def resolve_outside_group(
+    pipeline: Pipeline,
+    staging: Staging,
+    group: Group,
+    patience: float,
+    monotonic: Callable[[], float] = time.monotonic,
+    sleep: Callable[[float], None] = time.sleep,
+) -> None:
+    """Gives up when Kafka has not answered for `patience` seconds."""
+    answered_at = monotonic()
+    while True:
+        try:
+            staging.resolve(group.positions(list(staging.staged)), is_final=False)
+            # Our last commit could take effect until the group has given us up. So ask in this order.
+            if staging.staged and not group.is_member():
+                staging.resolve(group.positions(list(staging.staged)), is_final=True)
+            answered_at, reason = monotonic(), "its session has not timed out yet"
+        except Unanswered as error:
+            reason = str(error)
+        if not staging.staged:
+            return
+        if monotonic() - answered_at >= patience + _RETRY_SECONDS:
+            raise BridgeError(f"{staging.messages} messages from Kafka stay staged: {reason}")
+        pipeline.log.warn("staged", "waiting for Kafka's word on this replica's last commit: %s", reason)
+        sleep(_RETRY_SECONDS)

@@ -1,1 +1,0 @@
-"""What `convert`, `import`, `show` and `doctor` do, beyond reading files."""

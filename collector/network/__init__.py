@@ -1,0 +1,1 @@
+"""Addresses, bearer tokens and HTTP serving, for the receivers and the local server."""

@@ -1,0 +1,140 @@
+"""Checks an export request and divides it by trace, without decoding its spans."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.logs.v1 import logs_service_pb2
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
+
+from collector.otlp.envelope import Envelope
+from collector.otlp.repair import with_valid_text
+from otel_bridge.counters import Counters, ItemCounters
+from otel_bridge.errors import BridgeError
+
+MAX_ITEMS = 1_000_000
+MAX_SCOPES = 200_000
+# Each trace's share repeats its resource and scope, so a small request could fill the disk.
+MAX_REPEATED_BYTES = 256 << 20
+NO_TRACE, NO_SPAN = bytes(16), bytes(8)
+
+
+class Undecodable(BridgeError):
+    """The request is not OTLP, and sending it again will not help."""
+
+
+class TooLarge(Undecodable):
+    """The request is past a stated limit."""
+
+
+@dataclass(frozen=True)
+class Signal:
+    """Spans or log records, and the names that OTLP has for each."""
+
+    number: int
+    subject: str
+    route: str
+    service: str
+    request: Any
+    response: Any
+    rejected_field: str
+    nesting: tuple[str, str, str]
+
+    def counters(self, counters: Counters) -> ItemCounters:
+        return counters.spans if self is TRACES else counters.logs
+
+
+TRACES = Signal(
+    0,
+    "spans",
+    "/v1/traces",
+    "opentelemetry.proto.collector.trace.v1.TraceService",
+    trace_service_pb2.ExportTraceServiceRequest,
+    trace_service_pb2.ExportTraceServiceResponse,
+    "rejected_spans",
+    ("resource_spans", "scope_spans", "spans"),
+)
+LOG_RECORDS = Signal(
+    1,
+    "logs",
+    "/v1/logs",
+    "opentelemetry.proto.collector.logs.v1.LogsService",
+    logs_service_pb2.ExportLogsServiceRequest,
+    logs_service_pb2.ExportLogsServiceResponse,
+    "rejected_log_records",
+    ("resource_logs", "scope_logs", "log_records"),
+)
+SIGNALS = (TRACES, LOG_RECORDS)
+
+
+class Group(msgspec.Struct, array_like=True, gc=False):
+    """Spans or log records of one trace and one scope, as protobuf. It is stored as it is declared."""
+
+    # The resource, its schema URL, the scope and its schema URL.
+    origin: tuple[bytes, bytes, bytes, bytes]
+    items: list[bytes]
+
+
+pack_groups = msgspec.msgpack.Encoder().encode
+unpack_groups = msgspec.msgpack.Decoder(list[Group]).decode
+
+
+@dataclass
+class ParsedRequest:
+    signal: Signal
+    size: int = 0
+    by_trace: dict[bytes, list[Group]] = field(default_factory=dict)
+    received: int = 0
+    # Items with no valid trace and span id.
+    unaddressed: int = 0
+
+
+def split(signal: Signal, body: bytes) -> ParsedRequest:
+    try:
+        envelope = Envelope.FromString(body)
+        received = _count(signal, envelope)
+        try:
+            message = signal.request.FromString(body)
+        except (DecodeError, UnicodeDecodeError):
+            body = with_valid_text(signal.request, body)
+            envelope, message = Envelope.FromString(body), signal.request.FromString(body)
+    except (DecodeError, UnicodeDecodeError, RecursionError):
+        raise Undecodable("not an OTLP protobuf request, or its values nest more than 30 deep") from None
+
+    request, repeated = ParsedRequest(signal, len(body), received=received), 0
+    resources, scopes, items = signal.nesting
+    for resource, parsed_resource in zip(envelope.resources, getattr(message, resources), strict=True):
+        of_resource = resource.resource, resource.schema_url
+        for scope, parsed_scope in zip(resource.scopes, getattr(parsed_resource, scopes), strict=True):
+            origin = (*of_resource, scope.scope, scope.schema_url)
+            by_trace = _by_trace(scope.items, getattr(parsed_scope, items))
+            request.unaddressed += len(by_trace.pop(NO_TRACE, ()))
+            repeated += sum(map(len, origin)) * len(by_trace)
+            for trace_id, members in by_trace.items():
+                request.by_trace.setdefault(trace_id, []).append(Group(origin, members))
+    if repeated > MAX_REPEATED_BYTES:
+        raise TooLarge("the request's resources, once for each of its traces, come to more than 256 MiB")
+    request.size += repeated
+    return request
+
+
+def _count(signal: Signal, envelope: Any) -> int:
+    # An empty resource or scope is two bytes on the wire, and costs as much time as a span.
+    resources = envelope.resources
+    if len(resources) > MAX_SCOPES or sum(len(resource.scopes) for resource in resources) > MAX_SCOPES:
+        raise TooLarge(f"the request has more than {MAX_SCOPES:,} resources or scopes")
+    received = sum(len(scope.items) for resource in resources for scope in resource.scopes)
+    if received > MAX_ITEMS:
+        raise TooLarge(f"the request has more than {MAX_ITEMS:,} {signal.subject}")
+    return received
+
+
+def _by_trace(raw_items: Any, parsed_items: Any) -> dict[bytes, list[bytes]]:
+    by_trace = defaultdict(list)
+    for raw, item in zip(raw_items, parsed_items, strict=True):
+        trace_id, span_id = item.trace_id, item.span_id
+        is_valid = len(trace_id) == 16 and len(span_id) == 8 and span_id != NO_SPAN
+        by_trace[trace_id if is_valid else NO_TRACE].append(raw)
+    return by_trace

@@ -1,0 +1,1 @@
+"""From a parsed request to the outbox: admission, placing, back-pressure and the drain."""

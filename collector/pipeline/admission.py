@@ -1,0 +1,117 @@
+"""Writes the spans and log records of requests to the store, within the limits on each."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from collector.otlp.decoding import is_root
+from collector.otlp.requests import TRACES, Group, ParsedRequest, pack_groups
+from collector.storage.store import Store, StoreCounters
+from collector.storage.traces import TRACE_ROW_BYTES, SpanChunk, TraceRow, Traces
+from otel_bridge.assembly.assembler import MAX_WAIT_FACTOR
+from otel_bridge.counters import LOSS_REASONS, Reason
+
+_AT_ONCE = -1.0
+
+
+class PartialSuccess(NamedTuple):
+    """As in OTLP's response."""
+
+    rejected: int = 0
+    message: str = ""
+
+
+def stored_size(request: ParsedRequest) -> int:
+    """About what a request will take in the store."""
+    return request.size + TRACE_ROW_BYTES * len(request.by_trace)
+
+
+class Admission:
+    def __init__(self, store: Store, max_trace_spans: int, settle: float) -> None:
+        self._store = store
+        self._traces = Traces(store)
+        self._max_trace_spans = max_trace_spans
+        self._settle = settle
+
+    def admit(
+        self, requests: Sequence[ParsedRequest], now: float, counters: StoreCounters
+    ) -> list[PartialSuccess]:
+        """In the caller's transaction, so that many requests can share a commit."""
+        known = self._traces.find(list({trace_id for request in requests for trace_id in request.by_trace}))
+        last_id = self._traces.last_id()
+        rows: dict[bytes, TraceRow] = {}
+        chunks, results = [], []
+        for request in requests:
+            signal, items = request.signal, request.signal.counters(counters)
+            items.received += request.received
+            by_trace, rejected = self._acceptable(request, counters)
+            for trace_id, groups in by_trace.items():
+                if trace_id not in rows:
+                    last_id += trace_id not in known
+                    rows[trace_id] = known.get(trace_id) or TraceRow(last_id, trace_id)
+                row = rows[trace_id]
+                if signal is TRACES:
+                    groups = self._within_trace_limit(groups, row, rejected)
+                if groups:
+                    body = pack_groups(groups)
+                    chunks.append(SpanChunk(None, row.id, signal.number, now, body))
+                    row.waiting_bytes += len(body)
+                    items.waiting += _count(groups)
+                    items.waiting_bytes += len(body)
+            for reason, number in rejected.items():
+                items.leave_out(reason, number)
+            reasons = (f"{n} refused: {LOSS_REASONS[reason]}" for reason, n in rejected.items() if n)
+            results.append(PartialSuccess(sum(rejected.values()), "; ".join(reasons)))
+        for row in rows.values():
+            self._schedule(row, now)
+        self._traces.add(rows.values(), chunks)
+        counters.request_commits += 1
+        counters.ledger_bytes += TRACE_ROW_BYTES * len(rows.keys() - known.keys())
+        return results
+
+    def _acceptable(
+        self, request: ParsedRequest, counters: StoreCounters
+    ) -> tuple[dict[bytes, list[Group]], dict[Reason, int]]:
+        """What may be stored of a request, and how much of it is rejected."""
+        if request.signal is TRACES:
+            return request.by_trace, {Reason.INVALID: request.unaddressed, Reason.TRACE_TOO_LARGE: 0}
+        # Log records outside any span are ordinary, so the sender is not told of them.
+        counters.logs.leave_out(Reason.NO_SPAN, request.unaddressed)
+        waiting_bytes = self._store.counters.logs.waiting_bytes + counters.logs.waiting_bytes
+        if waiting_bytes > self._store.budget.waiting_logs:
+            return {}, {Reason.QUOTA: request.received - request.unaddressed}
+        return request.by_trace, {}
+
+    def _within_trace_limit(
+        self, groups: list[Group], row: TraceRow, rejected: dict[Reason, int]
+    ) -> list[Group]:
+        offered = kept = _count(groups)
+        if offered > (allowed := self._max_trace_spans - row.waiting_spans):
+            groups = _leading_and_roots(groups, allowed)
+            kept = _count(groups)
+            row.refused += offered - kept
+            rejected[Reason.TRACE_TOO_LARGE] += offered - kept
+        row.waiting_spans += kept
+        return groups
+
+    def _schedule(self, row: TraceRow, now: float) -> None:
+        row.last_arrival, row.forget_at = now, None
+        if row.due_by is None:
+            row.due_by = now + MAX_WAIT_FACTOR * self._settle
+        is_too_large = row.waiting_bytes > self._store.budget.largest_trace
+        row.due = _AT_ONCE if is_too_large else min(now + self._settle, row.due_by)
+
+
+def _count(groups: list[Group]) -> int:
+    return sum([len(group.items) for group in groups])
+
+
+def _leading_and_roots(groups: list[Group], allowed: int) -> list[Group]:
+    """The root arrives last, and without it the rest would have no graph to be counted in."""
+    kept = []
+    for group in groups:
+        fitting = max(allowed, 0)
+        items = group.items[:fitting] + [raw for raw in group.items[fitting:] if is_root(raw)][:1]
+        allowed -= len(items)
+        if items:
+            kept.append(Group(group.origin, items))
+    return kept

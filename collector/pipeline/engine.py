@@ -1,0 +1,82 @@
+"""The collector's loop: admit the requests that wait, place the traces that are due, wake delivery."""
+
+import threading
+from dataclasses import dataclass
+
+from collector.pipeline.backpressure import Backpressure
+from collector.pipeline.clock import WaitClock
+from collector.pipeline.housekeeping import Housekeeping
+from collector.pipeline.placer import Placer
+from collector.pipeline.request_queue import RequestQueue
+from collector.storage.locks import FairLock
+from collector.storage.store import STORAGE_ERRORS, Store
+from otel_bridge.delivery.dispatcher import Dispatcher
+from otel_bridge.log import ThrottledLog
+
+_IDLE_SECONDS = 0.25
+
+
+@dataclass
+class Engine:
+    store: Store
+    clock: WaitClock
+    requests: RequestQueue
+    backpressure: Backpressure
+    housekeeping: Housekeeping
+    placer: Placer
+    dispatcher: Dispatcher
+    log: ThrottledLog
+
+    def __post_init__(self) -> None:
+        # Held for each step. Another thread that admits, as Kafka's does, takes it too.
+        self.lock = FairLock()
+        self._thread = threading.Thread(target=self._run, name="otel-bridge-engine", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def stop(self) -> None:
+        """Returns when every request has its answer."""
+        self.requests.close()
+        if self.is_alive:
+            self._thread.join()
+        while self.step():
+            pass
+
+    def step(self) -> bool:
+        """Says whether more work is ready."""
+        with self.lock:
+            try:
+                self.requests.commit()
+                if not self.requests.is_closed and self._place():
+                    return True
+            except Exception as error:
+                is_unexpected = not isinstance(error, STORAGE_ERRORS)
+                self.log.warn("store", "cannot write to the store: %s", error, exc_info=is_unexpected)
+                self.backpressure.refuse(f"the store cannot be written: {error}")
+            return len(self.requests) > 0
+
+    def _run(self) -> None:
+        while not self.requests.is_closed:
+            self.requests.changed.clear()
+            if not self.step():
+                self.requests.changed.wait(_IDLE_SECONDS)
+
+    def _place(self) -> bool:
+        now = self.store.clock = self.clock.now()
+        self.housekeeping.run_if_due(now)
+        if not self.backpressure.allows_placing():
+            self.backpressure.measure()
+            return False
+        if early := self.backpressure.needs_early_placing():
+            self.log.warn("early", "waiting spans fill max-disk, so some are placed before their time")
+        if not self.placer.place_due(now, early=early):
+            return False
+        self.dispatcher.wake()
+        self.backpressure.trim_ledgers()
+        self.backpressure.measure()
+        return True

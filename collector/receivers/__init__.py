@@ -1,0 +1,1 @@
+"""The OTLP receivers, over gRPC and HTTP."""

@@ -1,0 +1,149 @@
+"""OTLP over HTTP: protobuf and JSON, gzipped or not."""
+
+import asyncio
+import io
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+from google.protobuf import json_format
+from google.rpc import code_pb2, status_pb2
+from isal import igzip, isal_zlib
+
+from collector.otlp import json_reading
+from collector.otlp.requests import SIGNALS, Signal, TooLarge, Undecodable
+from collector.pipeline.backpressure import Busy
+from collector.receivers.handling import RETRY_AFTER_SECONDS, ExportHandler, Reservation, Unauthenticated
+from collector.receivers.settings import ReceiverSettings
+from otel_bridge.errors import SettingError
+
+PROTOBUF, JSON = "application/x-protobuf", "application/json"
+_INFLATE_BYTES = 1 << 20
+
+
+class Unsupported(Undecodable):
+    """The content type or encoding is not one of OTLP's."""
+
+
+# Throttling is 503, because some releases of Python's exporter do not retry a 429.
+_ANSWERS = {
+    Busy: (503, code_pb2.UNAVAILABLE, {"Retry-After": str(RETRY_AFTER_SECONDS)}),
+    Unauthenticated: (401, code_pb2.UNAUTHENTICATED, {"WWW-Authenticate": "Bearer"}),
+    Unsupported: (415, code_pb2.INVALID_ARGUMENT, {}),
+    TooLarge: (413, code_pb2.RESOURCE_EXHAUSTED, {}),
+    Undecodable: (400, code_pb2.INVALID_ARGUMENT, {}),
+}
+
+
+class HttpReceiver:
+    def __init__(self, handler: ExportHandler) -> None:
+        self._handler = handler
+        self._workers = ThreadPoolExecutor(handler.settings.max_concurrent_requests, "otel-bridge-http")
+        # We inflate bodies ourselves, off the event loop and within the size limit.
+        self.app = web.Application(middlewares=[self._cors], handler_args={"auto_decompress": False})
+        self.app.add_routes(web.post(signal.route, partial(self._receive, signal)) for signal in SIGNALS)
+
+    async def _receive(self, signal: Signal, request: web.Request) -> web.Response:
+        is_json = request.content_type == JSON
+        encoding = request.headers.get("Content-Encoding", "").strip().lower()
+        try:
+            with self._handler.accept("http", request.headers.get("Authorization")) as reservation:
+                if not is_json and request.content_type not in (PROTOBUF, "application/protobuf"):
+                    raise Unsupported(f"send Content-Type {PROTOBUF} or {JSON}")
+                if encoding not in ("", "identity", "gzip"):
+                    raise Unsupported("the only Content-Encoding accepted is gzip")
+                body = await self._read(request, reservation)
+                export = partial(self._export, signal, body, reservation, is_json, encoding == "gzip")
+                response = await asyncio.get_running_loop().run_in_executor(self._workers, export)
+            return _reply(response, is_json, 200, {})
+        except (Busy, Unauthenticated, Undecodable) as error:
+            status, code, headers = next(a for kind, a in _ANSWERS.items() if isinstance(error, kind))
+            return _reply(status_pb2.Status(code=code, message=str(error)), is_json, status, headers)
+
+    async def _read(self, request: web.Request, reservation: Reservation) -> bytes:
+        limit, chunks = self._handler.settings.max_request, []
+        if (request.content_length or 0) > limit:
+            raise self._handler.too_large()
+        try:
+            async with asyncio.timeout(self._handler.body_seconds):
+                async for chunk in request.content.iter_any():
+                    if reservation.held_bytes + len(chunk) > limit:
+                        raise self._handler.too_large()
+                    reservation.hold(len(chunk))
+                    chunks.append(chunk)
+        except TimeoutError:
+            raise Busy("the body did not arrive in time") from None
+        except (ConnectionError, web.RequestPayloadError, HttpProcessingError):
+            raise Undecodable("the body ended early") from None
+        return b"".join(chunks)
+
+    def _export(
+        self, signal: Signal, body: bytes, reservation: Reservation, is_json: bool, is_gzip: bool
+    ) -> Any:
+        if is_gzip:
+            body = self._inflated(body, reservation)
+        if is_json:
+            body = json_reading.to_protobuf(signal, json_reading.parse_body(body))
+        return self._handler.export(signal, body)
+
+    def _inflated(self, body: bytes, reservation: Reservation) -> bytes:
+        chunks, size = [], 0
+        try:
+            # The standard reader takes many seconds over a body of empty members or padding.
+            with igzip.IGzipFile(fileobj=io.BytesIO(body)) as file:  # type: ignore[no-untyped-call]
+                while chunk := file.read(_INFLATE_BYTES):
+                    size += len(chunk)
+                    if size > self._handler.settings.max_request:
+                        raise self._handler.too_large()
+                    reservation.hold(len(chunk))
+                    chunks.append(chunk)
+        except (OSError, EOFError, isal_zlib.error) as error:  # type: ignore[misc]
+            raise Undecodable(f"the body is not whole gzip: {error}") from None
+        return b"".join(chunks)
+
+    @web.middleware
+    async def _cors(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        origin = request.headers.get("Origin", "")
+        is_allowed = origin and any(pattern.match(origin) for pattern in self._handler.settings.cors_origins)
+        if not is_allowed or request.path not in [signal.route for signal in SIGNALS]:
+            return await handler(request)
+        response: web.StreamResponse
+        if request.method == "OPTIONS":
+            response = web.Response(status=204)
+            response.headers["Access-Control-Allow-Methods"] = "POST"
+            asked = request.headers.get("Access-Control-Request-Headers", "")
+            response.headers["Access-Control-Allow-Headers"] = asked
+            response.headers["Access-Control-Max-Age"] = "7200"
+        else:
+            response = await handler(request)
+            response.headers["Access-Control-Expose-Headers"] = "Retry-After"
+        response.headers["Access-Control-Allow-Origin"] = origin
+        # `sendBeacon`, which the browser SDK uses as a page closes, always sends credentials.
+        response.headers["Access-Control-Allow-Credentials"] = "true"
+        response.headers["Vary"] = "Origin"
+        return response
+
+
+def _reply(message: Any, is_json: bool, status: int, headers: dict[str, str]) -> web.Response:
+    body = (
+        json_format.MessageToJson(message, indent=None).encode() if is_json else message.SerializeToString()
+    )
+    return web.Response(body=body, status=status, headers=headers, content_type=JSON if is_json else PROTOBUF)
+
+
+def tls_context(settings: ReceiverSettings) -> ssl.SSLContext | None:
+    if not settings.tls_cert:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+        if settings.tls_client_ca:
+            context.load_verify_locations(settings.tls_client_ca)
+            context.verify_mode = ssl.CERT_REQUIRED
+    except OSError as error:
+        raise SettingError(f"cannot load tls-cert, tls-key or tls-client-ca: {error}") from None
+    return context

@@ -1,0 +1,68 @@
+"""The format of collector.db. A released migration is never edited: a change is a further one."""
+
+# Times are on the wait clock (`pipeline/clock.py`), except `outbox.queued_at`.
+MIGRATIONS = [
+    """
+    CREATE TABLE state (books TEXT NOT NULL, clock REAL NOT NULL);
+    INSERT INTO state VALUES ('{}', 0);
+
+    -- Exactly one of `due` and `forget_at` is set. `due_by` bounds the wait of a trace that never
+    -- falls silent.
+    CREATE TABLE traces (
+        id INTEGER PRIMARY KEY,
+        trace_id BLOB NOT NULL UNIQUE,
+        last_arrival REAL NOT NULL,
+        due REAL,
+        due_by REAL,
+        forget_at REAL,
+        waiting_spans INTEGER NOT NULL,
+        waiting_bytes INTEGER NOT NULL,
+        refused INTEGER NOT NULL
+    );
+    CREATE INDEX traces_by_due ON traces (due) WHERE due IS NOT NULL;
+    CREATE INDEX traces_by_forget_at ON traces (forget_at) WHERE forget_at IS NOT NULL;
+
+    -- One request's share of one trace: a MessagePack list of `otlp.requests.Group`.
+    CREATE TABLE pieces (
+        id INTEGER PRIMARY KEY,
+        trace INTEGER NOT NULL,
+        signal INTEGER NOT NULL,
+        arrived REAL NOT NULL,
+        body BLOB NOT NULL
+    );
+    CREATE INDEX pieces_by_trace ON pieces (trace);
+
+    -- A MessagePack `Ledger`.
+    CREATE TABLE ledgers (trace INTEGER PRIMARY KEY, body BLOB NOT NULL);
+
+    -- An `OutboxEntry`. Its body is an LZ4 block, and `size` its length before that.
+    CREATE TABLE outbox (
+        id INTEGER PRIMARY KEY,
+        graph_id TEXT NOT NULL,
+        records INTEGER NOT NULL,
+        size INTEGER NOT NULL,
+        queued_at REAL NOT NULL,
+        counts_loss INTEGER NOT NULL,
+        closing_lost INTEGER,
+        closing_truncated INTEGER,
+        body BLOB NOT NULL
+    );
+    -- Records that the backend rejected, by graph, until the graph's trace-close is built.
+    CREATE TABLE rejections (graph_id TEXT PRIMARY KEY, records INTEGER NOT NULL) WITHOUT ROWID;
+
+    -- What this store is called in Kafka's commit metadata.
+    CREATE TABLE identity (name TEXT NOT NULL);
+    INSERT INTO identity VALUES (lower(hex(randomblob(8))));
+    -- A MessagePack `kafka.staging.Staged`: messages of one partition whose commit is not confirmed.
+    CREATE TABLE staged (topic TEXT, number INTEGER, body BLOB NOT NULL, PRIMARY KEY (topic, number))
+    """,
+    """
+    ALTER TABLE pieces RENAME TO chunks;
+    ALTER TABLE state RENAME COLUMN books TO counters;
+    UPDATE state SET counters = replace(counters, '"bytes.spans"', '"spans.waiting_bytes"');
+    UPDATE state SET counters = replace(counters, '"bytes.logs"', '"logs.waiting_bytes"');
+    UPDATE state SET counters = replace(counters, '"bytes.outbox"', '"records.waiting_bytes"');
+    UPDATE state SET counters = replace(counters, '"bytes.ledger"', '"ledger_bytes"');
+    UPDATE state SET counters = replace(counters, '"intake.commits"', '"request_commits"')
+    """,
+]

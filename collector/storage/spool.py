@@ -1,0 +1,27 @@
+"""Sets things aside on disk until all files are read, and gives them back in groups."""
+
+import sqlite3
+from collections.abc import Iterator
+
+
+class Spool:
+    def __init__(self) -> None:
+        # With no name, SQLite makes a temporary file that goes with the connection.
+        self._connection = sqlite3.connect("")
+        self._connection.executescript("PRAGMA journal_mode = OFF; CREATE TABLE items (key TEXT, body BLOB)")
+        self.count = 0
+
+    def add(self, key: str, body: bytes) -> None:
+        self._connection.execute("INSERT INTO items VALUES (?, ?)", (key, body))
+        self.count += 1
+
+    def groups(self) -> Iterator[tuple[str, list[bytes]]]:
+        """Keys, and each key's distinct items, in the order in which they first came."""
+        execute = self._connection.execute
+        execute("CREATE INDEX IF NOT EXISTS items_by_key ON items (key)")
+        for (key,) in execute("SELECT key FROM items GROUP BY key ORDER BY min(rowid)"):
+            rows = execute("SELECT body FROM items WHERE key = ? ORDER BY rowid", (key,))
+            yield key, list(dict.fromkeys(body for (body,) in rows))
+
+    def close(self) -> None:
+        self._connection.close()

@@ -1,0 +1,24 @@
+"""The table of Kafka messages whose commit is not confirmed, and this store's name in Kafka."""
+
+from collections.abc import Iterable
+
+from collector.storage.store import Store
+
+TopicPartition = tuple[str, int]
+
+
+class StagedBatches:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.owner: str = store.run("SELECT name FROM identity")[0][0]
+
+    def bodies(self) -> list[bytes]:
+        return [body for (body,) in self._store.run("SELECT body FROM staged")]
+
+    def add(self, bodies: Iterable[tuple[TopicPartition, bytes]]) -> None:
+        with self._store.transaction():
+            rows = [(*partition, body) for partition, body in bodies]
+            self._store.run_many("INSERT INTO staged VALUES (?, ?, ?)", rows)
+
+    def remove(self, partitions: Iterable[TopicPartition]) -> None:
+        self._store.run_many("DELETE FROM staged WHERE topic = ? AND number = ?", partitions)

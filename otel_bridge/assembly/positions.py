@@ -1,0 +1,175 @@
+"""Gives spans their paths and attempts, for good, and writes their records."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from otel_bridge.assembly.ledger import (
+    DROPPED,
+    LEFT_OUT,
+    OVER_SPAN_CAP,
+    OVER_STEP_CAP,
+    Attempt,
+    Graph,
+    Ledger,
+    Node,
+    OpenStep,
+)
+from otel_bridge.assembly.retries import RetryMatcher, Verdict
+from otel_bridge.assembly.rules import Rules
+from otel_bridge.assembly.tree import Tree, derived_id
+from otel_bridge.assembly.waiting import Waiting
+from otel_bridge.assembly.writing import Writer
+from otel_bridge.conventions.shapes import Shape
+from otel_bridge.counters import Counters, Reason
+from otel_bridge.records import paths
+from otel_bridge.records.kinds import STEP_CAP, Record, trace_open
+from otel_bridge.spans import ENDED, MISSING, LogRecord, Span
+
+SPAN_CAP = 100_000
+MAX_DEPTH = 256
+_DEEPEST_PARENT = MAX_DEPTH * paths.ORDINAL_DIGITS
+_FIRST_ATTEMPT = Verdict(None, False)
+
+
+class Positioner:
+    """Places spans earliest first, each after its parent, so that a cap keeps whole ancestor chains."""
+
+    def __init__(
+        self, tree: Tree, waiting: Waiting, ledger: Ledger, rules: Rules, counters: Counters
+    ) -> None:
+        self._tree = tree
+        self._waiting = waiting
+        self._ledger = ledger
+        self._rules = rules
+        self._counters = counters
+        self._records: dict[int, list[Record]] = defaultdict(list)
+        self._writer = Writer(ledger, rules.translator, self._records, counters)
+        self._matcher = RetryMatcher(ledger, observe=rules.settings.observe_retries)
+        self._may_leave_out = rules.has_filters or len(ledger.nodes) + len(tree.spans) > SPAN_CAP
+        self._shapes: list[Shape] = []
+        self._failed: list[bool] = []
+        self._tagged: set[str] = set()
+        # Evidence is costly, so it is read only for same-named siblings of a failed or counted span.
+        shapes, has_rules = rules.translator.shapes, bool(rules.settings.retry_rules)
+        for span in tree.spans:
+            shape = shapes[tuple(span.attributes)]
+            failed = shape.failed(span)
+            self._shapes.append(shape)
+            self._failed.append(failed)
+            if shape.has_tags:
+                self._tagged.add(span.span_id)
+            if failed or shape.has_retry_keys or (has_rules and rules.evidence.rule_for(span)):
+                ledger.watched.add((span.parent_id, span.name))
+
+    def run(self) -> dict[int, list[Record]]:
+        """The new records, by graph number."""
+        spans, parents, nodes = self._tree.spans, self._tree.parents, self._ledger.nodes
+        for rank in self._tree.order():
+            span = spans[rank]
+            nodes[span.span_id] = self._place(span, rank, nodes.get(parents[rank]))
+        self._counters.spans.placed += self._writer.steps_written
+        return self._records
+
+    def _place(self, span: Span, rank: int, parent: Node | None) -> Node:
+        ledger = self._ledger
+        logs = self._waiting.take_logs(span.span_id) if self._waiting.logs and span.state == ENDED else ()
+        opened = ledger.open_steps.pop(span.span_id, None) if ledger.open_steps else None
+        may_be_left_out = parent is None or parent.path in LEFT_OUT or self._may_leave_out
+        if may_be_left_out and not opened and (left_out := self._leave_out(span, parent, logs)):
+            return left_out
+
+        evidence, verdict = None, _FIRST_ATTEMPT
+        if (span.parent_id, span.name) in ledger.watched and span.state != MISSING:
+            evidence = self._rules.evidence.read(span, logs)
+            verdict = self._matcher.judge(span, evidence, may_join=bool(span.parent_id and not opened))
+        if opened:
+            attempt = self._complete(span, opened, verdict)
+        elif earlier := verdict.earlier:
+            attempt = Attempt(earlier.graph, earlier.path, earlier.number + 1, earlier.parent_name)
+            attempt.declared, attempt.evidence_name = verdict.declared, verdict.evidence_name
+        elif parent is None:
+            attempt = Attempt(self._open_graph(span), paths.ROOT, 0, None, verdict.declared)
+        else:
+            number, parent_path = parent.graph, parent.path
+            graph = ledger.graphs[number]
+            if graph.steps >= STEP_CAP:
+                return self._lose(span, number, OVER_STEP_CAP, logs)
+            graph.steps += 1
+            ordinal = graph.next_ordinals.get(parent_path, 0)
+            graph.next_ordinals[parent_path] = ordinal + 1
+            attempt = Attempt(number, paths.child(parent_path, ordinal), 0, parent.name, verdict.declared)
+        if not opened:
+            ledger.graphs[attempt.graph].spans += 1
+
+        if span.state == ENDED:
+            failed, resource = self._failed[rank], span.origin.resource_key
+            with_resource = not parent or parent.resource_key != resource
+            name = self._writer.complete(span, self._shapes[rank], logs, failed, with_resource, attempt)
+            if evidence:
+                self._matcher.remember(span, evidence, attempt, failed)
+        else:
+            name, resource = self._writer.announce(span, attempt), 0
+            ledger.open_steps[span.span_id] = OpenStep(attempt, span.state == MISSING)
+        if len(attempt.path) > _DEEPEST_PARENT:
+            return Node(attempt.graph, attempt.path[:_DEEPEST_PARENT], attempt.parent_name or name)
+        return Node(attempt.graph, attempt.path, name, resource)
+
+    def _complete(self, span: Span, opened: OpenStep, verdict: Verdict) -> Attempt:
+        attempt = opened.attempt
+        attempt.declared |= verdict.declared
+        if not span.parent_id and self._ledger.true_root_id is None:
+            self._ledger.true_root_id = self._ledger.graphs[attempt.graph].root_id
+        return attempt
+
+    def _leave_out(self, span: Span, parent: Node | None, logs: Sequence[LogRecord]) -> Node | None:
+        """The node of a span that gets no step of its own."""
+        if parent is None:
+            if not self._rules.drops_trace(span):
+                return None
+            if not span.parent_id and span.state != MISSING and self._ledger.true_root_id is None:
+                self._ledger.true_root_id = span.span_id
+            return self._filter(span, Reason.TRACE_FILTER, logs, Node(-1, DROPPED))
+        if parent.path in LEFT_OUT:
+            if parent.path == DROPPED:
+                return self._filter(span, Reason.TRACE_FILTER, logs, parent)
+            return self._lose(span, parent.graph, parent.path, logs)
+        if self._rules.has_filters and self._rules.filters(span):
+            return self._filter(span, Reason.SPAN_FILTER, logs, parent)
+        if self._ledger.graphs[parent.graph].spans >= SPAN_CAP:
+            return self._lose(span, parent.graph, OVER_SPAN_CAP, logs)
+        return None
+
+    def _filter(self, span: Span, reason: Reason, logs: Sequence[LogRecord], node: Node) -> Node:
+        self._counters.spans.leave_out(reason, span.state == ENDED)
+        self._counters.logs.leave_out(reason, len(logs))
+        if span.state != ENDED:
+            self._ledger.unended[span.span_id] = f"spans.filtered.{reason}"
+        return node
+
+    def _lose(self, span: Span, number: int, cap: str, logs: Sequence[LogRecord]) -> Node:
+        graph = self._ledger.graphs[number]
+        graph.truncated |= cap == OVER_STEP_CAP
+        self._writer.count_loss(graph)
+        self._counters.spans.leave_out(Reason(cap), span.state == ENDED)
+        self._counters.logs.leave_out(Reason(cap), len(logs))
+        if span.state != ENDED:
+            self._ledger.unended[span.span_id] = f"spans.lost.{cap}"
+        return Node(number, cap)
+
+    def _open_graph(self, root: Span) -> int:
+        ledger = self._ledger
+        family = self._tree.family(root)
+        is_true_root = not root.parent_id and root.state != MISSING and ledger.true_root_id is None
+        if is_true_root:
+            ledger.true_root_id = root.span_id
+        keeps_id = is_true_root and self._rules.settings.ids == "trace"
+        graph_id = root.trace_id if keeps_id else derived_id(root.trace_id, family)
+        zero_ms = next((span.start_ns for span in family if span.start_ns), 0) // 1_000_000
+        number = len(ledger.graphs)
+        ledger.graphs.append(Graph(graph_id, zero_ms * 1000, root.span_id, root.state != MISSING, steps=1))
+        ledger.unclosed.append(number)
+
+        translator = self._rules.translator
+        tagged = [span for span in (root, *family) if span.span_id in self._tagged] if self._tagged else []
+        self._records[number].append(trace_open(graph_id, zero_ms, translator.tags(root, tagged)))
+        return number

@@ -1,0 +1,82 @@
+"""Gets an answer for every record of a batch, splitting it where the server refuses it whole."""
+
+import contextlib
+
+from otel_bridge.delivery.protocol import Backend, Refused, Rejection, Unanswered
+from otel_bridge.settings import DeliverySettings
+
+_LEAST_BATCH_BYTES = 1024
+# Each accepted request raises a limit that a 413 lowered, since the 413 may have been a passing one.
+_LIMIT_GROWTH = 1.02
+# How many of a batch's records are tried alone, in search of one that the server takes.
+_CONTROL_TRIES = 8
+
+
+class BatchSplitter:
+    def __init__(self, backend: Backend, settings: DeliverySettings) -> None:
+        self._backend = backend
+        self._settings = settings
+        # A record that the server has answered for. Sending it again shows whether the server works.
+        self._control = b""
+        self.max_bytes = settings.max_batch_bytes
+
+    def send(self, lines: bytes, count: int) -> list[Rejection]:
+        """Raises `Unanswered` unless every record was accepted or rejected."""
+        if count > 1 and (len(lines) >= self.max_bytes or count > self._settings.max_batch_records):
+            return self._send_halves(lines, count)
+        try:
+            return self._post(lines, count)
+        except Refused as refusal:
+            if count > 1 and refusal.status == 413:
+                self.max_bytes = max(_LEAST_BATCH_BYTES, min(self.max_bytes, len(lines) // 2))
+            try:
+                if not self._control:
+                    self._find_control(lines, refusal)
+                return self._confirm(lines, refusal) if count == 1 else self._send_halves(lines, count)
+            except Unanswered as failure:
+                # Narrowing takes many requests. Under a rate limit, only a smaller batch would finish.
+                failure.may_be_content = True
+                raise
+
+    def _send_halves(self, lines: bytes, count: int) -> list[Rejection]:
+        middle = lines.rfind(b"\n", 0, len(lines) // 2) + 1 or lines.find(b"\n") + 1
+        leading = lines.count(b"\n", 0, middle)
+        rejections = self.send(lines[:middle], leading)
+        trailing = self.send(lines[middle:], count - leading)
+        return rejections + [Rejection(leading + r.index, r.code, r.message) for r in trailing]
+
+    def _post(self, lines: bytes, count: int) -> list[Rejection]:
+        rejections = self._backend.post(lines, count)
+        self.max_bytes = min(self._settings.max_batch_bytes, int(self.max_bytes * _LIMIT_GROWTH))
+        self._control = lines[lines.rfind(b"\n", 0, -1) + 1 :]
+        return rejections
+
+    def _find_control(self, lines: bytes, refusal: Refused) -> None:
+        """An empty batch would not do: a server may take that and nothing else."""
+        for record in lines.split(b"\n", _CONTROL_TRIES)[:-1]:
+            with contextlib.suppress(Refused):
+                self._post(record + b"\n", 1)
+                return
+        raise _refuses_everything(refusal)
+
+    def _confirm(self, record: bytes, refusal: Refused) -> list[Rejection]:
+        """Blames a record only if it is refused between two requests that the server takes.
+
+        A server that refuses everything, for a while or for good, must not cost us the records.
+        """
+        self._prove_server_works(refusal)
+        try:
+            return self._post(record, 1)
+        except Refused as again:
+            self._prove_server_works(again)
+            return [Rejection(0, "too_large" if again.status == 413 else "bad_request", str(again))]
+
+    def _prove_server_works(self, refusal: Refused) -> None:
+        try:
+            self._backend.post(self._control, 1)
+        except Refused:
+            raise _refuses_everything(refusal) from None
+
+
+def _refuses_everything(refusal: Refused) -> Unanswered:
+    return Unanswered(f"{refusal}, whatever is sent", status=refusal.status, may_be_content=True)

@@ -1,0 +1,15 @@
+"""Real captures, public trace files and an independent checker, which are kept outside the repository."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from support.program import REPOSITORY
+
+REFERENCE = Path(os.environ.get("REFERENCE_DATA", REPOSITORY.parent / "shared"))
+CAPTURES, PUBLIC, TOOLS = REFERENCE / "corpus/captures", REFERENCE / "corpus/public", REFERENCE / "tools"
+
+needs_reference = pytest.mark.skipif(
+    not CAPTURES.is_dir(), reason="needs the reference traces and checker: set REFERENCE_DATA to their folder"
+)
