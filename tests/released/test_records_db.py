@@ -1,0 +1,49 @@
+"""Today's local server opens a released `records.db`, and answers as the release did."""
+
+import httpx
+import pytest
+
+from tests.released import calls
+from tests.released.stored import graph_id, read_json, read_records, restore
+
+REPLIES = read_json("replies.json.gz")
+
+
+@pytest.fixture
+def client(start, tmp_path):
+    directory = restore("records.db", tmp_path / "data")
+    # The graphs are as old as the file.
+    server = start("serve", "--listen", "127.0.0.1:0", "--data-dir", directory, "--retention", "36500d")
+    with httpx.Client(base_url=server.server_url, trust_env=False) as client:
+        yield client
+
+
+def without_new_keys(reply, released):
+    if isinstance(reply, dict) and isinstance(released, dict):
+        return {key: without_new_keys(reply[key], released[key]) for key in released if key in reply}
+    if isinstance(reply, list) and isinstance(released, list) and len(reply) == len(released):
+        return list(map(without_new_keys, reply, released))
+    return reply
+
+
+def test_every_route_gives_the_released_reply(client):
+    for route, released in REPLIES.items():
+        assert without_new_keys(client.get(route).json(), released) == released, route
+    assert client.get("/").headers["Content-Type"].startswith("text/html")
+
+
+def test_stored_graphs_take_more_records(client):
+    [before] = [g for g in REPLIES["/v1/traces"]["traces"] if g["trace_id"] == graph_id(calls.CLOSE_PENDING)]
+    assert (before["status"], before["step_count"]) == ("in_flight", 1)
+    for name in ("outbox.jsonl.gz", "delivered.jsonl.gz"):  # The second lot are all repeats.
+        assert client.post("/v1/records", json=read_records(name)).json()["rejected"] == []
+
+    graphs = {graph["trace_id"]: graph for graph in client.get("/v1/traces").json()["traces"]}
+    after = graphs[before["trace_id"]]
+    assert (after["status"], after["step_count"], after["duration_us"]) == ("ok", 3, 9_000_000)
+    assert after["revision"] > max(graph["revision"] for graph in REPLIES["/v1/traces"]["traces"])
+    assert graphs[graph_id(calls.CLOSE_BUILT)]["closed"]
+    assert graphs[graph_id(calls.FROM_KAFKA)]["step_count"] == 2
+    many = graphs[graph_id(calls.MANY_FAILURES)]
+    assert (many["attempt_count"], many["error_count"]) == (37, 36)
+    assert len(graphs) == len(REPLIES["/v1/traces"]["traces"]) + 1
