@@ -1,5 +1,6 @@
 """When the collector places, and what later arrivals do."""
 
+from otel_bridge.assembly.tree import Tree
 from otel_bridge.conventions.translation import Translator
 from support.assembly import converted
 from support.otlp import LOCAL_PARENT, REMOTE_PARENT, TRACE_ID, log, span
@@ -168,3 +169,13 @@ def test_a_logfire_pending_span_of_a_server_is_a_root_and_no_loss(timeline):
     time.send(span(2, 1, kind="SPAN_KIND_SERVER", flags=REMOTE_PARENT))
     time.wait(11)
     assert (time.graph.outline(), time.graph.lost) == (["0 s2", "0.0 s3"], 0)
+
+
+def test_a_trace_that_cannot_be_placed_is_lost_alone_and_logged(timeline, monkeypatch, caplog):
+    order = Tree.order
+    monkeypatch.setattr(Tree, "order", lambda tree: 1 / 0 if len(tree.spans) == 2 else order(tree))
+    time = timeline()
+    time.send(span(1, trace=1), span(1, trace=2), span(2, 1, trace=2), span(1, trace=3))
+    assert len(time.wait(10)) == time.counters.spans.placed == 2
+    assert time.counters.spans.lost == {"untranslatable": 2}
+    assert "ZeroDivisionError" in caplog.text
