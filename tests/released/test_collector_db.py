@@ -5,13 +5,13 @@ from contextlib import ExitStack
 
 import pytest
 
+from support.backend import Answer, RecordingBackend
+from support.graphs import graphs_of
+from support.otlp import log, request, span
+from support.program import ANY_PORTS, Program
+from support.waiting import eventually
 from tests.released import calls, surface
 from tests.released.stored import graph_id, read, read_records, restore
-from tests.support.backend import Answer, RecordingBackend
-from tests.support.graphs import graphs_of
-from tests.support.otlp import log, request, span
-from tests.support.program import ANY_PORTS, Program
-from tests.support.waiting import eventually
 
 DELIVERED = read_records("delivered.jsonl.gz")
 COUNTED = surface.series(read("metrics.txt").decode())

@@ -11,9 +11,9 @@ import pytest
 from collector.kafka.batch import Partition
 from collector.kafka.claims import Claim, Position
 from collector.kafka.staging import Staging
+from support.graphs import graphs_of
 from tests.released import calls, surface
 from tests.released.stored import graph_id, read, read_json, restore
-from tests.support.graphs import graphs_of
 
 KAFKA = read_json("kafka.json")
 
@@ -25,14 +25,14 @@ def replica(bench, tmp_path):
 
 def resolve(replica, metadata=lambda released: released):
     """Tells the replica what Kafka has committed, and lets it place and deliver."""
-    staging = Staging(replica.engine)
+    staging = Staging(replica.pipeline)
     assert (staging.owner, staging.messages) == (KAFKA["owner"], 5)
     positions = {
         Partition(topic, commit["partition"]): Position.read(commit["offset"], metadata(commit["metadata"]))
         for topic, commit in KAFKA["commits"].items()
     }
-    staging.settle(positions, is_final=True)
-    assert Staging(replica.engine).messages == 0
+    staging.resolve(positions, is_final=True)
+    assert Staging(replica.pipeline).messages == 0
     replica.advance(10)
     replica.deliver()
 

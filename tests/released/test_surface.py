@@ -8,10 +8,10 @@ import pytest
 
 import otel_bridge
 from otel_bridge.settings import ProcessSettings
+from support import otlp
+from support.program import ANY_PORTS, REPOSITORY, environment
 from tests.released import surface
 from tests.released.stored import read, read_json, restore
-from tests.support import otlp
-from tests.support.program import ANY_PORTS, REPOSITORY, environment
 
 RELEASED = read_json("surface.json")
 METRICS = read("metrics.txt").decode()

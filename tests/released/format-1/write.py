@@ -16,20 +16,20 @@ sys.path[:0] = [str(Path.cwd()), str(HERE.parent)]
 
 import calls  # noqa: E402
 import surface  # noqa: E402
+from collector.otlp.intake import LOG_RECORDS, TRACES  # noqa: E402
+from tests.support.backend import Answer, RecordingBackend  # noqa: E402
+from tests.support.engine import Bench  # noqa: E402
+from tests.support.otlp import log, request, span  # noqa: E402
+from tests.support.program import ANY_PORTS, REPOSITORY, Program, environment  # noqa: E402
+from tests.support.waiting import eventually  # noqa: E402
 
 import otel_bridge  # noqa: E402
 from collector.cli import COMMANDS  # noqa: E402
 from collector.kafka.batch import Batch, Message  # noqa: E402
 from collector.kafka.claims import Position  # noqa: E402
 from collector.kafka.staging import Staged, Staging  # noqa: E402
-from collector.otlp.intake import LOG_RECORDS, TRACES  # noqa: E402
 from otel_bridge import configuration  # noqa: E402
 from otel_bridge.sdk.pipeline import Options  # noqa: E402
-from tests.support.backend import Answer, RecordingBackend  # noqa: E402
-from tests.support.engine import Bench  # noqa: E402
-from tests.support.otlp import log, request, span  # noqa: E402
-from tests.support.program import ANY_PORTS, REPOSITORY, Program, environment  # noqa: E402
-from tests.support.waiting import eventually  # noqa: E402
 
 
 def save(name, content):
