@@ -43,7 +43,7 @@ def run(directory: Path, seed: int, spans: int, report: Report) -> None:
         began = time.monotonic()
         rig.start()
         report.note(f"ready {time.monotonic() - began:.1f} s after launch, following a SIGKILL")
-        rig.server.show(HEALTHY)
+        rig.server.set_mode(HEALTHY)
         rig.wait_for_none("records_waiting")
         wait_until(lambda: rig.server.steps_taken >= spans, "the server has counted every step", 10)
         report.note(f"{rig.server.steps_taken:,} steps delivered in {time.monotonic() - began:.0f} s")

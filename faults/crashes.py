@@ -32,13 +32,13 @@ def run(directory: Path, seed: int, spans: int, kills: int, report: Report) -> N
     )
 
     report.section("Undisturbed")
-    calm_file = directory / "undisturbed.jsonl"
-    with Rig(directory / "undisturbed", calm_file, *_FLAGS) as rig:
-        rig.server.show(HEALTHY)
+    baseline_file = directory / "undisturbed.jsonl"
+    with Rig(directory / "undisturbed", baseline_file, *_FLAGS) as rig:
+        rig.server.set_mode(HEALTHY)
         rig.start()
         rig.senders.release(workload.rounds)
         _finish(rig, workload, report)
-    calm = audit.audit(calm_file, workload, report)
+    baseline = audit.audit(baseline_file, workload, report)
 
     report.section("Disturbed")
     file = directory / "disturbed.jsonl"
@@ -47,35 +47,35 @@ def run(directory: Path, seed: int, spans: int, kills: int, report: Report) -> N
         _finish(rig, workload, report)
         report.note(f"{rig.server.steps_taken - len(expected):,} steps reached the server more than once")
     disturbed = audit.audit(file, workload, report)
-    same = sum(calm.get(graph_id) == digest for graph_id, digest in disturbed.items())
+    same = sum(baseline.get(graph_id) == digest for graph_id, digest in disturbed.items())
     report.check(
-        disturbed == calm, f"{same:,} of {len(calm):,} graphs have the undisturbed run's very records"
+        disturbed == baseline, f"{same:,} of {len(baseline):,} graphs have the undisturbed run's very records"
     )
     audit.check_independently(file, report)
 
 
 def _disturb(rig: Rig, rounds: list[list[Request]], seed: int, kills: int, report: Report) -> None:
     chance, injector = random.Random(f"{seed} kills"), FaultInjector(rig, seed)
-    # Two bursts a life, and a last one for the faults that are still to be met.
+    # Two bursts for each collector process, and a last one for the faults that are not hit yet.
     bursts = [rounds[start :: 2 * kills + 1] for start in range(2 * kills + 1)]
     while_sending = while_starting = outages = 0
-    for life in range(kills):
+    for run_number in range(kills):
         rig.start()
         time.sleep(chance.uniform(0, 1.5))
         rig.senders.release(bursts.pop())
         time.sleep(chance.uniform(0, 1.5))
         rig.senders.release(bursts.pop())
         # Half of the kills come while that burst is taken in, and the rest while it is placed or sent.
-        time.sleep(chance.uniform(0, 0.08) if life % 2 == 0 else chance.uniform(0.1, 0.7))
+        time.sleep(chance.uniform(0, 0.08) if run_number % 2 == 0 else chance.uniform(0.1, 0.7))
         while_sending += rig.senders.are_busy
         rig.collector.kill()
-        if life % 10 == 0:
+        if run_number % 10 == 0:
             outages += 1
             time.sleep(_LONGEST_WAIT + 1)
-        elif life % 5 == 2:
+        elif run_number % 5 == 2:
             while_starting += 1
             rig.kill_while_starting(chance.uniform(0.3, 1))
-    injector.hurry()
+    injector.finish_remaining()
     rig.start()
     rig.senders.release(bursts.pop())
     injector.join()
@@ -83,7 +83,7 @@ def _disturb(rig: Rig, rounds: list[list[Request]], seed: int, kills: int, repor
         f"{kills} SIGKILLs, {while_sending} of them with requests unacknowledged and {outages} followed by "
         f"an outage longer than any wait; {while_starting} more within a second of launch"
     )
-    met = {fault: injector.times_met(fault) for fault in ALL_FAULTS}
+    met = {fault: injector.times_hit(fault) for fault in ALL_FAULTS}
     report.check(all(met.values()), "faults met: " + ", ".join(f"{name} ({n})" for name, n in met.items()))
 
 

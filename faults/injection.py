@@ -15,19 +15,19 @@ ALL_FAULTS = (DOWN, *FAULTS)
 class FaultInjector:
     def __init__(self, rig: Rig, seed: int) -> None:
         self._rig = rig
-        self._chance = random.Random(f"{seed} injector")
+        self._random = random.Random(f"{seed} injector")
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
-    def times_met(self, fault: str) -> int:
+    def times_hit(self, fault: str) -> int:
         """Requests that the fault answered. A server that is down is seen only in the collector's log."""
         return (
-            self._rig.log.count("cannot connect") if fault == DOWN else self._rig.server.faults_shown[fault]
+            self._rig.log.count("cannot connect") if fault == DOWN else self._rig.server.fault_counts[fault]
         )
 
-    def hurry(self) -> None:
-        """From now on, only the faults that were never met, with no healthy spell between them."""
+    def finish_remaining(self) -> None:
+        """From now on, only the faults that were never hit, with no healthy period between them."""
         self._ending.set()
 
     def join(self) -> None:
@@ -36,27 +36,27 @@ class FaultInjector:
     def _run(self) -> None:
         try:
             while not self._ending.is_set():
-                for fault in self._chance.sample(ALL_FAULTS, len(ALL_FAULTS)):
-                    self._pass_through(fault, self._chance.uniform(0.5, 2), self._chance.uniform(0.5, 3))
-            # The fault that lets records through comes last, so that the others still have some to meet.
+                for fault in self._random.sample(ALL_FAULTS, len(ALL_FAULTS)):
+                    self._inject(fault, self._random.uniform(0.5, 2), self._random.uniform(0.5, 3))
+            # The fault that lets records through comes last, so that the others still have requests to fail.
             for fault in sorted(ALL_FAULTS, key=lambda name: name.startswith("413 above")):
-                if not self.times_met(fault):
-                    self._show(fault)
-                    wait_until(partial(self.times_met, fault), f"the collector meets {fault!r}", 120)
+                if not self.times_hit(fault):
+                    self._set_mode(fault)
+                    wait_until(partial(self.times_hit, fault), f"the collector meets {fault!r}", 120)
         finally:
-            self._show(HEALTHY)
+            self._set_mode(HEALTHY)
 
-    def _pass_through(self, fault: str, bad_seconds: float, good_seconds: float) -> None:
-        ending, before = self._ending, self.times_met(fault)
+    def _inject(self, fault: str, bad_seconds: float, good_seconds: float) -> None:
+        ending, before = self._ending, self.times_hit(fault)
         if not ending.is_set():
-            self._show(fault)
-            wait_until(lambda: ending.is_set() or self.times_met(fault) > before, f"it meets {fault!r}")
+            self._set_mode(fault)
+            wait_until(lambda: ending.is_set() or self.times_hit(fault) > before, f"it meets {fault!r}")
             if not ending.wait(bad_seconds):
-                self._show(HEALTHY)
+                self._set_mode(HEALTHY)
                 ending.wait(good_seconds)
 
-    def _show(self, mode: str) -> None:
+    def _set_mode(self, mode: str) -> None:
         if mode == DOWN:
             self._rig.server.stop()
         else:
-            self._rig.server.show(mode)
+            self._rig.server.set_mode(mode)

@@ -68,8 +68,9 @@ def test_a_file_as_people_save_it_gives_the_same_records(files, form, text):
 def test_text_in_a_legacy_encoding_is_kept_and_named(files):
     outcome = files.convert(b"\n" + LINES.encode("cp1252"))
     assert outcome.names == ["\ufffd1", "\ufffd2", "\ufffd3"]
-    assert "file 0:2: bytes that are not utf-8" in outcome.err
-    assert "U+FFFD" not in files.convert(LINES.replace("é", "\ufffd")).err
+    assert "file 0:2: the text has U+FFFD; if the file is not utf-8, save it as UTF-8" in outcome.err
+    assert files.convert(LINES.replace("é", "\ufffd"))[:2] == (0, outcome.out)
+    assert "U+FFFD" not in files.convert(LINES).err
 
 
 @pytest.mark.parametrize("wrapper", ["result", "trace"])

@@ -121,7 +121,7 @@ def test_a_graph_expires_whole_counting_from_its_last_record(serve):
     assert only["attempts"][0]["slots"]["input"]["state"] == "missing"
 
 
-def test_the_oldest_graphs_make_room(serve, tmp_path):
+def test_the_oldest_graphs_are_deleted_to_free_space(serve, tmp_path):
     served = serve(retention_size=2 << 20)
     for number in range(40):
         served.now += 1

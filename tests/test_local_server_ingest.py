@@ -91,9 +91,28 @@ def test_each_invalid_record_is_rejected_by_itself_with_its_cause(served):
 
 
 @pytest.mark.parametrize(
-    "odd",
-    [rb'"\ud800"', rb'"\udc00x"', b'"\xff"', b"9" * 5000, b"1e999", b"NaN", b"[" * 100_000 + b"]" * 100_000],
-    ids=["high surrogate", "low surrogate", "bad UTF-8", "long integer", "huge float", "NaN", "deep"],
+    ("odd", "cause"),
+    [
+        (rb'"\ud800 and more"', "hex escape"),
+        (rb'"\udc00x"', "surrogate"),
+        (b"NaN", "invalid character"),
+        (b"[" * 100_000 + b"]" * 100_000, "recursion"),
+    ],
+    ids=["high surrogate", "low surrogate", "NaN", "deep"],
+)
+def test_json_that_does_not_parse_refuses_the_request_and_names_the_cause(served, odd, cause):
+    response = served.post(json.dumps([step(), step(FIRST, name="ODD")]).encode().replace(b'"ODD"', odd))
+    error = response.json()["error"]
+    assert (response.status_code, error["code"], served.listed()) == (400, "invalid_body", [])
+    assert cause in error["message"]
+
+
+def test_millions_of_commas_in_one_value_are_not_taken_for_records(served):
+    served.send(step(), value(b"0," * 2_100_000))
+
+
+@pytest.mark.parametrize(
+    "odd", [b'"\xff"', b"9" * 5000, b"1e999"], ids=["bad UTF-8", "long integer", "huge float"]
 )
 @pytest.mark.parametrize("key", ["name", "started_us", "status", "attempt_grouping"])
 def test_one_odd_record_never_fails_the_batch(served, key, odd):
@@ -209,7 +228,7 @@ def test_a_request_over_a_stated_limit_gets_413(served):
         served.post(iter([at_limit, b" "])),
         served.post(gzip.compress(at_limit + b" ", 1), **{"Content-Encoding": "gzip"}),
         served.post(json.dumps([0] * (limits["max_request_records"] + 1))),
-        served.post(b"[" + b"0," * 10_000_000 + b"0]"),
+        served.post(b"[" + b"{}," * 10_000_000 + b"{}]"),
     ]:
         assert (response.status_code, response.json()["error"]["code"]) == (413, "request_too_large")
     served.send(step())

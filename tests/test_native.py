@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from msgspec import json as fast_json
 
 from collector.otlp.decoding import origin_of, span_of, spans_of
-from collector.otlp.requests import Group
+from collector.otlp.requests import Group, RawOrigin
 from otel_bridge.conventions.redaction import SECRET_SIGNS, has_sign, has_sign_in_python
 from otel_bridge.native import IS_BUILT, speedups
 from otel_bridge.records.canonical import (
@@ -59,7 +59,7 @@ SPANS = st.builds(
 
 
 def assert_read_alike(raw):
-    group = Group((b"", b"", b"", b""), [raw])
+    group = Group(RawOrigin(b"", b"", b"", b""), [raw])
     expected = span_of(raw, "t", origin_of(group), 1.0, 7)
     [read] = spans_of([group], "t", 1.0, 7)
     # As JSON, since 1 == True and dictionaries are equal in any order.

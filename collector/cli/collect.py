@@ -39,7 +39,7 @@ def run(given: Given) -> int:
 
     options = Options(*map(given.settings, Options.__annotations__.values()))
     receiving, directory = given.settings(ReceiverSettings), given.settings(DataSettings).directory
-    leaving, kafka = given.settings(ExitSettings), given.settings(KafkaSettings)
+    on_exit, kafka = given.settings(ExitSettings), given.settings(KafkaSettings)
     tune_process()
     stop, status = stop_event(), Status()
     with ExitStack() as running:
@@ -70,10 +70,10 @@ def run(given: Given) -> int:
         wait_for(stop)
         logger.info("stopping")
         if source:
-            source.stop(leave=leaving.drain_on_exit)
+            source.stop(leave=on_exit.drain_on_exit)
         # Before the receivers close, so that no wait runs out while senders cannot reach us.
         pipeline.engine.stop()
-        if leaving.drain_on_exit:
-            recover_staged(pipeline, kafka, leaving.give_up_after)
-            drain(pipeline, leaving.give_up_after)
+        if on_exit.drain_on_exit:
+            recover_staged(pipeline, kafka, on_exit.give_up_after)
+            drain(pipeline, on_exit.give_up_after)
     return 0

@@ -17,7 +17,10 @@ SETTINGS = (DeliverySettings, DataSettings, DrainSettings, KafkaSettings, StoreS
 
 def run(given: Given) -> int:
     options = Options(*map(given.settings, Options.__annotations__.values()))
-    directory, patience = given.settings(DataSettings).directory, given.settings(DrainSettings).give_up_after
+    directory, give_up_after = (
+        given.settings(DataSettings).directory,
+        given.settings(DrainSettings).give_up_after,
+    )
     # A drain cannot be taken back, so it never guesses where the records go.
     if not options.delivery.endpoint:
         raise SettingError("drain needs --endpoint")
@@ -29,8 +32,8 @@ def run(given: Given) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     pipeline = Pipeline(directory, options, Backend(options.delivery))
     try:
-        recover_staged(pipeline, given.settings(KafkaSettings), patience)
-        drain(pipeline, patience)
+        recover_staged(pipeline, given.settings(KafkaSettings), give_up_after)
+        drain(pipeline, give_up_after)
     finally:
         pipeline.close()
     return 0

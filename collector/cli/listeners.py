@@ -24,19 +24,19 @@ class Status:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.addresses: dict[str, str] = {}
-        self.demands: dict[str, bool] = {}
+        self.security: dict[str, bool] = {}
         self.store: Store | None = None
 
-    def listening(self, name: str, label: str, at: Address) -> None:
+    def listening(self, name: str, description: str, at: Address) -> None:
         self.addresses[name] = str(at)
-        self.lines.append(f"{label} on {at}")
+        self.lines.append(f"{description} on {at}")
 
     def describe(self) -> dict[str, Any]:
         """What the viewer says while it has no graph to show."""
         counters = self.store.counters if self.store else Counters()
         return {
             **self.addresses,
-            **self.demands,
+            **self.security,
             "spans_received": counters.spans.received,
             "spans_waiting": counters.spans.waiting,
             "records_waiting": counters.records.waiting,
@@ -46,7 +46,7 @@ class Status:
 def listen(pipeline: Pipeline, settings: ReceiverSettings, running: ExitStack, status: Status) -> Monitor:
     handler, tls = ExportHandler(pipeline, settings), tls_context(settings)
     monitor, status.store = Monitor(pipeline, handler), pipeline.store
-    status.demands = {"tls": tls is not None, "token": handler.wants_token}
+    status.security = {"tls": tls is not None, "token": handler.wants_token}
     if settings.admin:
         app = web.Application()
         app.add_routes(monitor.routes())

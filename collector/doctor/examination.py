@@ -54,7 +54,7 @@ def _findings(backend: Backend, settings: DeliverySettings) -> Iterator[Finding]
     for index, code, message in sorted((r.index, r.code, r.message) for r in rejections):
         assumed = (_assumed(assumption) for assumption in trials[index].assumptions)
         yield Finding(
-            FAILED, "record", f"it rejected the {trials[index].label}: {code}: {message}", (*assumed,)
+            FAILED, "record", f"it rejected the {trials[index].description}: {code}: {message}", (*assumed,)
         )
     accepted = f"it accepted {len(trials) - len(rejections)} of {len(trials)} records"
     graph = f'graph {trials[0].record.trace_id}, named "{NAME}"'

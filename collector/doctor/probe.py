@@ -17,7 +17,7 @@ _VALUES = '"value": content_id is 64 lower-case hex digits, and a value comes be
 
 class Trial(NamedTuple):
     record: Record
-    label: str
+    description: str
     assumptions: tuple[str, ...]
 
 

@@ -76,7 +76,7 @@ class Conversion:
 
 
 def lines_of(entries: list[OutboxEntry]) -> bytes:
-    """The records where no backend answers for them, so that each `trace-close` can be built at once."""
+    """Record lines for output. No backend can reject any, so each `trace-close` is built at once."""
     return b"".join(
         entry.body + trace_close(entry.graph_id, entry.closing, 0) if entry.closing else entry.body
         for entry in entries

@@ -1,6 +1,5 @@
 """Finds the JSON documents in a text, however they are laid out, and goes on after a damaged one."""
 
-import codecs
 import io
 import json
 import re
@@ -10,10 +9,10 @@ from typing import Any, BinaryIO, NamedTuple
 from collector.history.files import MAX_DOCUMENT
 
 _CHUNK = 1 << 16
-# Parsed JSON takes about 15 times the room of its text, so a list longer than this is not parsed whole.
+# Parsed JSON takes about 15 times the memory of its text, so a list longer than this is not parsed whole.
 _LONG = 2 << 20
 _LIST_KEYS = ("data", "batches", "resourceSpans", "resource_spans", "resourceLogs", "resource_logs")
-# Never an empty list, or the rest of a wrapper would be entered again and again.
+# Excludes an empty list: `_leave_list` writes one, and entering that would loop for ever.
 _LIST_OPENING = re.compile(rf'(?:\{{\s*"({"|".join(_LIST_KEYS)})"\s*:\s*)?\[(?!\])')
 # A window that ends inside `-Infinity` or an escape gives an error at the token's start.
 _LONGEST_TOKEN = 12
@@ -22,16 +21,13 @@ _OVERLAP = 2048
 # Joined files leave their byte-order marks between documents.
 _BETWEEN = re.compile(r"[\s,\ufeff]*")
 _CONSOLE_OPENING = r'"name": ".{0,1000}?",\s*"context":'
-# Where to try again: the margin, or an opening that no nested object has.
+# Where to resume after damage: a bracket that starts a line, or a key that only top-level objects have.
 _OPENING = re.compile(rf'(?<=[\n\ufeff])[{{\[]|\{{\s*(?:"(?:resourceSpans|batches)"|{_CONSOLE_OPENING})')
 _TRACE_DATA = re.compile(
     r'"(?:resource_?[sS]pans|batches|operationName|localEndpoint|startTimeUnixNano|content_id)"\s*:'
     r'|[{\[]\s*"traceI[dD]"\s*:|"(?:trace|span|parent)_id": "0x|"status_code": "(?:UNSET|OK|ERROR)"'
     r'|\A\{\n +"name": '
 )
-# No decoder yields a lone surrogate, so one tells a bad byte from a U+FFFD that the file really has.
-_BAD_BYTES, _MARK_BAD_BYTES = "\udcff", "otel-bridge-mark"
-codecs.register_error(_MARK_BAD_BYTES, lambda error: (_BAD_BYTES, error.end))
 
 _decode = json.JSONDecoder(strict=False).raw_decode
 
@@ -56,15 +52,15 @@ class Documents:
     """Holds a window on the text, which grows to hold one document, or one item of a long list."""
 
     def __init__(self, stream: BinaryIO, encoding: str) -> None:
-        self._stream = io.TextIOWrapper(stream, encoding, errors=_MARK_BAD_BYTES)
+        self._stream = io.TextIOWrapper(stream, encoding, errors="replace")
         self._text = ""
         self._at = 0
         self._line = 1
         # How much of the window's first line lies before the window.
-        self._margin = 0
+        self._column_offset = 0
         # The long lists that we are inside: each one's key, or None for a bare array.
         self._lists: list[str | None] = []
-        self.first_misencoded_line: int | None = None
+        self.first_replacement_line: int | None = None
 
     def __iter__(self) -> Iterator[Document | Unreadable]:
         while self._find_content():
@@ -115,7 +111,7 @@ class Documents:
         """Returns if the document may only be longer than the window, which is then larger."""
         held = len(self._text) - self._at
         line = self._line + self._text.count("\n", self._at, error.pos)
-        column = error.colno + (self._margin if error.lineno == 1 else 0)
+        column = error.colno + (self._column_offset if error.lineno == 1 else 0)
         damage = f"damaged JSON: {error.msg.removesuffix(' at')} at line {line}, column {column}"
         is_at_end = error.pos == len(self._text) or error.msg.startswith("Unterminated")
         if not is_at_end and error.pos < len(self._text) - _LONGEST_TOKEN:
@@ -162,15 +158,13 @@ class Documents:
             return False
         self._drop_what_was_read()
         self._text += more
-        if (bad := self._text.find(_BAD_BYTES)) >= 0:
-            line = self._line + self._text.count("\n", 0, bad)
-            self.first_misencoded_line = self.first_misencoded_line or line
-            self._text = self._text.replace(_BAD_BYTES, "\ufffd")
+        if not self.first_replacement_line and (at := self._text.find("\ufffd")) >= 0:
+            self.first_replacement_line = self._line + self._text.count("\n", 0, at)
         return True
 
     def _drop_what_was_read(self) -> None:
         newline = self._text.rfind("\n", 0, self._at)
-        self._margin = self._at - newline - 1 if newline >= 0 else self._margin + self._at
+        self._column_offset = self._at - newline - 1 if newline >= 0 else self._column_offset + self._at
         self._text, self._at = self._text[self._at :], 0
 
 

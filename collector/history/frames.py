@@ -44,7 +44,7 @@ def length_prefixed(stream: BinaryIO) -> Iterator[Frame]:
 
 
 def resources(stream: BinaryIO) -> Iterator[Frame]:
-    """Each resource of a bare request is a request too. So its size is free, and a cut costs only its end."""
+    """Yields each resource as its own request, so a file of any size is read, up to any truncation."""
     offset = 0
     while header := stream.read(1):
         if header != _RESOURCE_TAG:

@@ -19,7 +19,7 @@ from otel_bridge.log import logger, printable
 # The APIs of Jaeger (`data`, and `result` in its third version) and of Tempo (`trace`).
 _WRAPPERS = ("data", "result", "trace")
 _ARCHIVE = re.compile(rb"PK\x03\x04|BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|.{257}ustar[\0 ]", re.DOTALL)
-_STRAYS_LISTED = 20
+_UNRECOGNISED_LISTED = 20
 _BUFFER_BYTES = 1 << 16
 
 
@@ -43,9 +43,9 @@ class _FileReader:
         self._fragments = fragments
         self.faults = 0
         self._has_traces = self._has_metrics = self._is_console_output = False
-        # What is no trace data. Whether that is a fault depends on the rest of the file.
-        self._strays: list[tuple[str, str]] = []
-        self._stray_count = 0
+        # Content that is not trace data. Whether that is a fault depends on the rest of the file.
+        self._unrecognised: list[tuple[str, str]] = []
+        self._unrecognised_count = 0
 
     def read(self, on_read: Callable[[int], None]) -> None:
         try:
@@ -60,7 +60,7 @@ class _FileReader:
             self._warn("", "empty")
         if self._has_metrics:
             self._warn("", "its metrics are passed over")
-        self._judge_strays()
+        self._report_unrecognised()
 
     def _read_content(self, content: Content) -> None:
         head, stream = content.head, io.BufferedReader(content, _BUFFER_BYTES)
@@ -72,7 +72,7 @@ class _FileReader:
         elif frames.is_bare_protobuf(head):
             self._read_frames(frames.resources(stream))
         elif encoding == "utf-8" and b"\0" in head and not head.lstrip().startswith((b"{", b"[")):
-            self._stray("", "binary data that is not OTLP protobuf")
+            self._note_unrecognised("", "binary data that is not OTLP protobuf")
         else:
             self._read_text(Documents(stream, encoding), encoding)
 
@@ -92,10 +92,10 @@ class _FileReader:
             elif found.has_trace_data:
                 self._fault(where, found.reason)
             else:
-                self._stray(where, found.reason)
-        if documents.first_misencoded_line and self._has_traces:
-            where = f":{documents.first_misencoded_line}"
-            self._warn(where, f"bytes that are not {encoding} are read as U+FFFD: save the file as UTF-8")
+                self._note_unrecognised(where, found.reason)
+        if documents.first_replacement_line and self._has_traces:
+            where = f":{documents.first_replacement_line}"
+            self._warn(where, f"the text has U+FFFD; if the file is not {encoding}, save it as UTF-8")
 
     def _read_document(self, document: Any, where: str) -> None:
         pending = [document]
@@ -104,7 +104,7 @@ class _FileReader:
             if type(value) is list:
                 pending += reversed(value)
             elif type(value) is not dict:
-                self._stray(where, "JSON that is no span, trace or record")
+                self._note_unrecognised(where, "JSON that is no span, trace or record")
             elif value:
                 with self._reporting(where):
                     pending += self._read_object(value, where)
@@ -129,7 +129,9 @@ class _FileReader:
             if value.keys() >= {"data", "errors", "total"} and value["errors"]:
                 self._fault(where, f"Jaeger answered with errors: {json.dumps(value['errors'])}")
             elif not wrapped:
-                self._stray(where, f"JSON that is no span, trace or record, with the keys {list(value)[:5]}")
+                self._note_unrecognised(
+                    where, f"JSON that is no span, trace or record, with the keys {list(value)[:5]}"
+                )
             return wrapped
         return []
 
@@ -152,21 +154,21 @@ class _FileReader:
         except Undecodable as error:
             self._fault(where, str(error))
 
-    def _stray(self, where: str, reason: str) -> None:
-        self._stray_count += 1
-        if len(self._strays) < _STRAYS_LISTED:
-            self._strays.append((where, reason))
+    def _note_unrecognised(self, where: str, reason: str) -> None:
+        self._unrecognised_count += 1
+        if len(self._unrecognised) < _UNRECOGNISED_LISTED:
+            self._unrecognised.append((where, reason))
 
-    def _judge_strays(self) -> None:
-        if not self._strays:
+    def _report_unrecognised(self) -> None:
+        if not self._unrecognised:
             return
-        where, reason = self._strays[0]
+        where, reason = self._unrecognised[0]
         if self._is_console_output:
             self._warn(where, "other output, here and wherever else it is between spans, is passed over")
         elif self._has_traces:
-            for where, reason in self._strays:
+            for where, reason in self._unrecognised:
                 self._fault(where, reason)
-            if unlisted := self._stray_count - len(self._strays):
+            if unlisted := self._unrecognised_count - len(self._unrecognised):
                 self._fault(where, f"{unlisted} more places after this one hold no trace data", unlisted)
         elif self._source.is_named:
             self._fault(where, f"not a trace file: {reason}")

@@ -1,11 +1,11 @@
-"""Sends graphs no faster than the backend takes them, and gives up on one that stays away."""
+"""Sends graphs no faster than the backend takes them, and gives up on one that keeps failing."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from collector.history.summary import LogWithoutTallies, counted
+from collector.pipeline.delivery_watch import DeliveryWatch
 from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.configuration import duration, setting
 from otel_bridge.delivery.dispatcher import Dispatcher
@@ -17,7 +17,6 @@ from otel_bridge.settings import DeliverySettings
 
 MAX_BACKLOG_BYTES = 32 << 20
 _REASONS_LISTED = 20
-_LOOK_EVERY_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -79,14 +78,8 @@ class Sender:
             logger.error("%s rejected, first in graph %s: %s", counted(number, "record"), graph_id, reason)
 
     def _wait_until(self, done: Callable[[], bool]) -> None:
-        dispatcher = self._dispatcher
-        successes, since = dispatcher.successes, time.monotonic()
-        while not dispatcher.wait_until(done, _LOOK_EVERY_SECONDS):
-            if dispatcher.successes > successes:
-                successes, since = dispatcher.successes, time.monotonic()
-            # A slow request is no trouble yet: it ends, or fails at its own timeout.
-            elif (trouble := dispatcher.trouble) and time.monotonic() - since >= self._give_up_after:
-                raise BridgeError(
-                    f"gave up on {self._backend.name}: {trouble}. Not all records were sent; "
-                    "importing the same files again is safe"
-                )
+        if failure := DeliveryWatch(self._dispatcher, self._give_up_after).wait_until(done):
+            raise BridgeError(
+                f"gave up on {self._backend.name}: {failure}. Not all records were sent; "
+                "importing the same files again is safe"
+            )

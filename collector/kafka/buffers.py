@@ -1,6 +1,6 @@
-"""Holds fetched messages, and lets them out in the order of their times across all partitions.
+"""Holds fetched messages, and releases them in the order of their times across all partitions.
 
-Otherwise a partition that is read ahead of its twin would have its traces placed without their logs.
+Otherwise a spans partition read ahead of the matching logs partition would lose its traces' logs.
 """
 
 import heapq
@@ -71,7 +71,7 @@ class PartitionBuffers:
         return None if min(start, buffer.end) < 0 else max(0, buffer.end - start)
 
     def taken_until(self) -> float:
-        """All that was written before this time has been let out. Infinite with no partitions."""
+        """All that was written before this time has been released. Infinite with no partitions."""
         times = (
             buffer.held[0].time if buffer.held else buffer.fetched_until for buffer in self._buffers.values()
         )
@@ -82,7 +82,7 @@ class PartitionBuffers:
         return any(buffer.held and buffer.held[0].time <= limit for buffer in self._buffers.values())
 
     def ready(self) -> Iterator[tuple[Partition, Message]]:
-        """Lets out, oldest first, the messages that no unfetched one can precede."""
+        """Releases, oldest first, the messages that no unfetched one can precede."""
         limit = self._fetched_until()
         heads = [
             (buffer.held[0].time, partition) for partition, buffer in self._buffers.items() if buffer.held
@@ -98,7 +98,7 @@ class PartitionBuffers:
             yield partition, message
 
     def full(self, paused: set[Partition]) -> set[Partition]:
-        """Those to fetch no more of. A pause drops what was prefetched, so it lasts until half is gone."""
+        """The partitions to pause. Pausing drops prefetched data, so one resumes only when half empty."""
         return {
             p
             for p, buffer in self._buffers.items()

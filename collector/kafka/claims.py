@@ -47,7 +47,7 @@ class Position(NamedTuple):
     def claimed(self, owner: str, first: int) -> "Position":
         """What must be committed before `owner` stages the messages from `first` on."""
         if first < self.offset:
-            # The partition was cut back, so the old claims speak of other messages.
+            # The partition was truncated, so the old claims refer to other messages.
             return Position(first, (Claim(owner, first),))
         if self.claims and self.claims[-1].owner == owner:
             return self

@@ -68,10 +68,10 @@ class Client:
         try:
             self._consumer = self._new_consumer()
         except (_library.KafkaException, TypeError, ValueError) as error:
-            raise SettingError(f"bad value for kafka-options: {self._told(error)}") from None
+            raise SettingError(f"bad value for kafka-options: {self._redacted(error)}") from None
 
     def fetch(self, paused: set[Partition]) -> None:
-        with self._asking("read"):
+        with self._translating_errors("read"):
             if self._has_failed:
                 self._start_again()
             if not self._is_subscribed:
@@ -79,7 +79,7 @@ class Client:
                 self._is_subscribed = True
             self._pause(paused)
             try:
-                self._hold(self._consumer.consume(_FETCH_MESSAGES, _FETCH_SECONDS))
+                self._buffer(self._consumer.consume(_FETCH_MESSAGES, _FETCH_SECONDS))
             except Exception:
                 self.rejoin()
                 raise
@@ -92,24 +92,24 @@ class Client:
 
     def ends(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
         asked = [_library.TopicPartition(*partition, _library.OFFSET_END) for partition in partitions]
-        with self._asking("find the partitions' ends"):
+        with self._translating_errors("find the partitions' ends"):
             answers = _checked(self._consumer.offsets_for_times(asked, _ANSWER_SECONDS)) if asked else {}
         return {partition: answer.offset for partition, answer in answers.items()}
 
     def positions(self, partitions: Sequence[Partition]) -> dict[Partition, Position]:
-        with self._asking("read the committed offsets"):
+        with self._translating_errors("read the committed offsets"):
             asked = _listed(partitions)
             answers = _checked(self._consumer.committed(asked, _ANSWER_SECONDS)) if asked else {}
         return {p: Position.read(answer.offset, answer.metadata) for p, answer in answers.items()}
 
     def commit(self, positions: Mapping[Partition, Position]) -> None:
         offsets = [_library.TopicPartition(*p, at.offset, at.metadata) for p, at in positions.items()]
-        with self._asking("commit offsets"):
+        with self._translating_errors("commit offsets"):
             _checked(self._consumer.commit(offsets=offsets, asynchronous=False))
 
     def is_member(self) -> bool:
         group = self._settings.kafka_group
-        with self._asking("describe the group"):
+        with self._translating_errors("describe the group"):
             # It warns of each option that is for consumers.
             client = _admin.AdminClient(self._options | {"log_level": 0})
             answer = client.describe_consumer_groups([group], request_timeout=_ANSWER_SECONDS)[group].result()
@@ -124,7 +124,7 @@ class Client:
 
     def log(self, level: int, template: str, *parts: object) -> None:
         """Takes librdkafka's log, whose first part names the kind of line."""
-        line = self._told(template % parts)
+        line = self._redacted(template % parts)
         if level >= logging.WARNING:
             self._log.warn(f"kafka {parts[0]}", "Kafka: %s", line)
         else:
@@ -171,7 +171,7 @@ class Client:
             self._consumer.resume(_listed(list(fewer)))
         self._paused = paused
 
-    def _hold(self, messages: list[Any]) -> None:
+    def _buffer(self, messages: list[Any]) -> None:
         now, buffers = time.time(), self.buffers
         for message in messages:
             error = message.error()
@@ -227,18 +227,18 @@ class Client:
 
     def _warn(self, error: Any) -> None:
         self._has_failed |= error.fatal() or error.code() == _Code._FATAL
-        self._log.warn(f"kafka {error.code()}", "Kafka: %s", self._told(error.str()))
+        self._log.warn(f"kafka {error.code()}", "Kafka: %s", self._redacted(error.str()))
 
     @contextlib.contextmanager
-    def _asking(self, aim: str) -> Iterator[None]:
+    def _translating_errors(self, action: str) -> Iterator[None]:
         try:
             yield
         except _library.KafkaException as error:
             self._has_failed |= error.args[0].fatal() or error.args[0].code() == _Code._FATAL
-            raise Unanswered(f"cannot {aim}: {self._told(error)}") from None
+            raise Unanswered(f"cannot {action}: {self._redacted(error)}") from None
 
-    def _told(self, trouble: object) -> str:
-        text = trouble.args[0].str() if isinstance(trouble, _library.KafkaException) else str(trouble)
+    def _redacted(self, error: object) -> str:
+        text = error.args[0].str() if isinstance(error, _library.KafkaException) else str(error)
         for secret in self._secrets:
             text = text.replace(secret, "[redacted]")
         return printable(text, 600)

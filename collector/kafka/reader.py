@@ -19,8 +19,8 @@ _ROUND_MESSAGES = 20_000
 _ASK_ENDS_SECONDS = 0.25
 # A member that does not fetch takes no part in rebalances.
 _FETCH_AT_LEAST_SECONDS = 1.0
-# How far the wait clock may run on what has been read.
-_RUN_ON_SECONDS = 0.5
+# How far the wait clock may run ahead of what has been read.
+_CLOCK_LEAD_SECONDS = 0.5
 # Placing is behind when a trace has been due for this long.
 _BEHIND_SECONDS = 1.0
 
@@ -47,8 +47,8 @@ class Reader:
         self.taken_until = wall()
         self._fetched_at = -math.inf
         self._positions: dict[Partition, Position] | None = None
-        self._begin(None)
-        pipeline.clock.allow(0, _RUN_ON_SECONDS)
+        self._reset(None)
+        pipeline.clock.allow(0, _CLOCK_LEAD_SECONDS)
 
     @property
     def partitions(self) -> list[Partition]:
@@ -72,9 +72,9 @@ class Reader:
         except Unanswered:
             self._fetched_at = -math.inf  # A rebalance may be waiting for us.
             raise
-        self._ask_ends(buffers, self._positions)
+        self._refresh_end_offsets(buffers, self._positions)
 
-    def _begin(self, buffers: PartitionBuffers | None) -> None:
+    def _reset(self, buffers: PartitionBuffers | None) -> None:
         self._buffers = buffers
         self._positions = None
         # Out of the buffers, and not staged yet.
@@ -90,7 +90,7 @@ class Reader:
             self._group.fetch(self.paused)
         finally:
             if self._group.buffers is not self._buffers:
-                self._begin(self._group.buffers)
+                self._reset(self._group.buffers)
 
     def _can_take(self) -> bool:
         due = Traces(self._pipeline.store).next_due()
@@ -105,7 +105,7 @@ class Reader:
             except Exception:
                 # Messages have left the buffers, and a later commit would pass over them.
                 self._group.rejoin()
-                self._begin(None)
+                self._reset(None)
                 raise
             if self._batches:
                 self._stage(positions)
@@ -115,7 +115,7 @@ class Reader:
             positions.update(reached)
             self._staging.resolve(positions, is_final=False)
         if not self._batches:
-            self._let_waits_run(min(buffers.taken_until(), self._wall()))
+            self._advance_wait_clock(min(buffers.taken_until(), self._wall()))
 
     def _gather(self, buffers: PartitionBuffers) -> dict[Partition, Batch]:
         batches: dict[Partition, Batch] = {}
@@ -138,14 +138,14 @@ class Reader:
         self._staging.stage([Staged(batch, claimed[p].claims[-1]) for p, batch in self._batches.items()])
         self._batches = {}
 
-    def _let_waits_run(self, taken_until: float) -> None:
-        """Silence counts only as far as every partition has been read."""
+    def _advance_wait_clock(self, taken_until: float) -> None:
+        """A trace counts as idle only up to the time to which every partition has been read."""
         if math.isfinite(taken_until):
             if self._counted_until is not None:
-                self._pipeline.clock.allow(max(0, taken_until - self._counted_until), _RUN_ON_SECONDS)
+                self._pipeline.clock.allow(max(0, taken_until - self._counted_until), _CLOCK_LEAD_SECONDS)
             self._counted_until = self.taken_until = taken_until
 
-    def _ask_ends(self, buffers: PartitionBuffers, positions: dict[Partition, Position]) -> None:
+    def _refresh_end_offsets(self, buffers: PartitionBuffers, positions: dict[Partition, Position]) -> None:
         now = self._wall()
         if not 0 <= now - self._asked_ends_at < _ASK_ENDS_SECONDS:
             self._asked_ends_at = now

@@ -19,7 +19,7 @@ def warn_of_staged(pipeline: Pipeline) -> None:
         logger.warning("%d messages from Kafka stay staged until kafka is set again", messages)
 
 
-def recover_staged(pipeline: Pipeline, settings: KafkaSettings, patience: float) -> None:
+def recover_staged(pipeline: Pipeline, settings: KafkaSettings, give_up_after: float) -> None:
     """Does not join the group, which would move the other replicas' partitions."""
     staging = Staging(pipeline)
     if not staging.staged:
@@ -31,7 +31,7 @@ def recover_staged(pipeline: Pipeline, settings: KafkaSettings, patience: float)
         )
     group = connect(settings, staging.owner, pipeline.log)
     try:
-        resolve_outside_group(pipeline, staging, group, patience)
+        resolve_outside_group(pipeline, staging, group, give_up_after)
     finally:
         group.close(leave=False)
 
@@ -40,16 +40,16 @@ def resolve_outside_group(
     pipeline: Pipeline,
     staging: Staging,
     group: Group,
-    patience: float,
+    give_up_after: float,
     monotonic: Callable[[], float] = time.monotonic,
     sleep: Callable[[float], None] = time.sleep,
 ) -> None:
-    """Gives up when Kafka has not answered for `patience` seconds."""
+    """Gives up when Kafka has not answered for `give_up_after` seconds."""
     answered_at = monotonic()
     while True:
         try:
             staging.resolve(group.positions(list(staging.staged)), is_final=False)
-            # Our last commit could take effect until the group has given us up. So ask in this order.
+            # Our last commit could take effect while we are a member, so check membership first.
             if staging.staged and not group.is_member():
                 staging.resolve(group.positions(list(staging.staged)), is_final=True)
             answered_at, reason = monotonic(), "its session has not timed out yet"
@@ -57,7 +57,7 @@ def resolve_outside_group(
             reason = str(error)
         if not staging.staged:
             return
-        if monotonic() - answered_at >= patience + _RETRY_SECONDS:
+        if monotonic() - answered_at >= give_up_after + _RETRY_SECONDS:
             raise BridgeError(f"{staging.messages} messages from Kafka stay staged: {reason}")
         pipeline.log.warn("staged", "waiting for Kafka's word on this replica's last commit: %s", reason)
         sleep(_RETRY_SECONDS)

@@ -1,4 +1,4 @@
-"""Keeps batches on disk, out of reach of placing, until Kafka says that they are ours."""
+"""Keeps batches on disk, unplaced, until Kafka confirms that this replica committed their offsets."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -75,7 +75,7 @@ class Staging:
                 pipeline.admission.admit([batch.request() for batch in kept], pipeline.store.clock, counters)
                 self._table.remove(resolved)
                 _count(kept, doubted, counters.kafka)
-                _keep_off_trace_ids(Traces(pipeline.store), doubted, counters)
+                _force_derived_graph_ids(Traces(pipeline.store), doubted, counters)
             for partition in resolved:
                 del self.staged[partition]
         self._report(kept, doubted)
@@ -122,7 +122,7 @@ def _count(kept: list[Batch], doubted: list[Batch], counters: KafkaCounters) -> 
         counters.set_aside.update(fault.kind for fault in batch.faults)
 
 
-def _keep_off_trace_ids(traces: Traces, batches: list[Batch], counters: StoreCounters) -> None:
+def _force_derived_graph_ids(traces: Traces, batches: list[Batch], counters: StoreCounters) -> None:
     """Another replica may hold these traces' roots too, and two graphs with one id would overwrite."""
     rows = traces.find(list({trace_id for batch in batches for trace_id in batch.by_trace}))
     ids = [row.id for row in rows.values()]

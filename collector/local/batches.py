@@ -1,22 +1,14 @@
-"""Turns a request body into the JSON text of each record, without judging any of them."""
+"""Turns a request body into the JSON text of each record, without validating any of them."""
 
-import gzip
-import io
-import re
-import zlib
-from collections.abc import Sequence
+import itertools
 
 import msgspec
 
 from collector.local.refusals import Refusal
+from collector.network.compression import gunzip
 
 MAX_BODY_BYTES = 64 << 20
 MAX_RECORDS = 100_000
-
-# The fast splitter cannot stop early, so it is spared bodies that might hold millions of items.
-_MAX_COMMAS_FOR_FAST_SPLIT = 20 * MAX_RECORDS
-_split_fast = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_STRING_OR_PUNCTUATION = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([\[{])|([\]}])|(,)', re.DOTALL)
 
 
 def too_large() -> Refusal:
@@ -24,47 +16,29 @@ def too_large() -> Refusal:
     return Refusal(413, "request_too_large", f"a request holds at most {limits}")
 
 
-def gunzip(body: bytes) -> bytes:
+def split(body: bytes, *, gzipped: bool) -> list[msgspec.Raw]:
     try:
-        with gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
-            plain = file.read(MAX_BODY_BYTES + 1)
-    except (OSError, EOFError, zlib.error):
-        raise Refusal(400, "invalid_body", "the body is not valid gzip") from None
-    if len(plain) > MAX_BODY_BYTES:
-        raise too_large()
-    return plain
-
-
-def split(body: bytes) -> Sequence[msgspec.Raw | bytes]:
-    body = body.removeprefix(b"\xef\xbb\xbf").strip()
-    if body.count(b",") > _MAX_COMMAS_FOR_FAST_SPLIT:
-        return _split_by_brackets(body)
-    try:
-        items = _split_fast(body)
-    except (msgspec.DecodeError, RecursionError):
-        # One lone surrogate, NaN or bottomless nesting stops a parser, but must cost only its record.
-        return _split_by_brackets(body)
+        plain = gunzip(body, MAX_BODY_BYTES) if gzipped else body
+        if plain is None:
+            raise too_large()
+        plain = plain.removeprefix(b"\xef\xbb\xbf")
+        # Millions of tiny items would take gigabytes to list, so a body that may hold them is counted first.
+        if plain.count(b",") > 20 * MAX_RECORDS:
+            _check_count(plain)
+        items = msgspec.json.decode(plain, type=list[msgspec.Raw])
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise Refusal(400, "invalid_body", f"expected one JSON array of records: {error}") from None
     if len(items) > MAX_RECORDS:
         raise too_large()
     return items
 
 
-def _split_by_brackets(body: bytes) -> list[bytes]:
-    not_an_array = Refusal(400, "invalid_body", "the body must be one JSON array of records")
-    if not (body.startswith(b"[") and body.endswith(b"]")):
-        raise not_an_array
-    items: list[bytes] = []
-    depth, start = 0, 1
-    for mark in _STRING_OR_PUNCTUATION.finditer(body):
-        opens, closes, comma = mark.groups()
-        depth += bool(opens) - bool(closes)
-        if depth == 0 or (comma and depth == 1):
-            items.append(body[start : mark.start()].strip())
-            start = mark.end()
-            if len(items) > MAX_RECORDS:
+def _check_count(body: bytes) -> None:
+    numbers = itertools.count(1)
+
+    class Counted(msgspec.Struct):
+        def __post_init__(self) -> None:
+            if next(numbers) > MAX_RECORDS:
                 raise too_large()
-        if depth == 0:
-            break
-    if depth or start != len(body) or not all(items):
-        raise not_an_array
-    return items
+
+    msgspec.json.decode(body, type=list[Counted])

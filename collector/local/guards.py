@@ -1,4 +1,4 @@
-"""What stands in front of every route: JSON errors, the Host check and the token."""
+"""Middleware for every route: JSON errors, the Host check and the token."""
 
 import re
 import sqlite3

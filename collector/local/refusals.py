@@ -1,4 +1,4 @@
-"""The two ways to say no: to a whole request, or to one record of it."""
+"""Errors for a whole request, and for one record of it."""
 
 import msgspec
 

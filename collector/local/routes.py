@@ -77,15 +77,12 @@ class Api:
 async def _body(request: web.Request) -> bytes:
     if (request.content_length or 0) > batches.MAX_BODY_BYTES:
         raise batches.too_large()
-    body = bytearray()
     try:
-        async for chunk in request.content.iter_any():
-            body += chunk
-            if len(body) > batches.MAX_BODY_BYTES:
-                raise batches.too_large()
+        return await request.clone(client_max_size=batches.MAX_BODY_BYTES).read()
+    except web.HTTPRequestEntityTooLarge:
+        raise batches.too_large() from None
     except (ConnectionError, web.RequestPayloadError):
         raise Refusal(400, "invalid_body", "the body ended early") from None
-    return bytes(body)
 
 
 def _json(body: bytes) -> web.Response:

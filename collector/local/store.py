@@ -46,7 +46,7 @@ class Store:
         self._database.close()
 
     def _write(self, body: bytes, gzipped: bool) -> bytes:
-        items = batches.split(batches.gunzip(body) if gzipped else body)
+        items = batches.split(body, gzipped=gzipped)
         records, rejected = validate(items)
         if records:
             with self._database.transaction() as sql:

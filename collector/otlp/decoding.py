@@ -65,7 +65,7 @@ def is_root(raw_span: bytes) -> bool:
 
 
 def origin_of(group: Group) -> Origin:
-    is_small = len(group.origin[0]) + len(group.origin[2]) <= _LARGEST_CACHED_ORIGIN
+    is_small = len(group.origin.resource) + len(group.origin.scope) <= _LARGEST_CACHED_ORIGIN
     return (_cached_origin if is_small else _origin)(*group.origin)
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from google.protobuf.message import DecodeError
@@ -29,6 +29,14 @@ class TooLarge(Undecodable):
     """The request is past a stated limit."""
 
 
+class Nesting(NamedTuple):
+    """The names of a request's repeated fields, outermost first."""
+
+    resources: str
+    scopes: str
+    items: str
+
+
 @dataclass(frozen=True)
 class Signal:
     """Spans or log records, and the names that OTLP has for each."""
@@ -40,7 +48,7 @@ class Signal:
     request: Any
     response: Any
     rejected_field: str
-    nesting: tuple[str, str, str]
+    nesting: Nesting
 
     def counters(self, counters: Counters) -> ItemCounters:
         return counters.spans if self is TRACES else counters.logs
@@ -54,7 +62,7 @@ TRACES = Signal(
     trace_service_pb2.ExportTraceServiceRequest,
     trace_service_pb2.ExportTraceServiceResponse,
     "rejected_spans",
-    ("resource_spans", "scope_spans", "spans"),
+    Nesting("resource_spans", "scope_spans", "spans"),
 )
 LOG_RECORDS = Signal(
     1,
@@ -64,16 +72,24 @@ LOG_RECORDS = Signal(
     logs_service_pb2.ExportLogsServiceRequest,
     logs_service_pb2.ExportLogsServiceResponse,
     "rejected_log_records",
-    ("resource_logs", "scope_logs", "log_records"),
+    Nesting("resource_logs", "scope_logs", "log_records"),
 )
 SIGNALS = (TRACES, LOG_RECORDS)
+
+
+class RawOrigin(NamedTuple):
+    """A resource and a scope, as protobuf. Stored in this order."""
+
+    resource: bytes
+    resource_schema_url: bytes
+    scope: bytes
+    scope_schema_url: bytes
 
 
 class Group(msgspec.Struct, array_like=True, gc=False):
     """Spans or log records of one trace and one scope, as protobuf. It is stored as it is declared."""
 
-    # The resource, its schema URL, the scope and its schema URL.
-    origin: tuple[bytes, bytes, bytes, bytes]
+    origin: RawOrigin
     items: list[bytes]
 
 
@@ -108,7 +124,7 @@ def split(signal: Signal, body: bytes) -> ParsedRequest:
     for resource, parsed_resource in zip(envelope.resources, getattr(message, resources), strict=True):
         of_resource = resource.resource, resource.schema_url
         for scope, parsed_scope in zip(resource.scopes, getattr(parsed_resource, scopes), strict=True):
-            origin = (*of_resource, scope.scope, scope.schema_url)
+            origin = RawOrigin(*of_resource, scope.scope, scope.schema_url)
             by_trace = _by_trace(scope.items, getattr(parsed_scope, items))
             request.unaddressed += len(by_trace.pop(NO_TRACE, ()))
             repeated += sum(map(len, origin)) * len(by_trace)

@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from collector.pipeline.delivery_watch import DeliveryWatch
 from collector.pipeline.wiring import Pipeline
 from otel_bridge.configuration import duration, setting, switch
 from otel_bridge.errors import BridgeError
 from otel_bridge.log import logger
 
-_LOOK_EVERY_SECONDS = 0.2
 _REPORT_EVERY_SECONDS = 10
 
 
@@ -28,19 +28,32 @@ def drain(pipeline: Pipeline, give_up_after: float) -> None:
     pipeline.engine.stop()
     before = pipeline.store.counters
     logger.info("draining %s", _backlog(pipeline))
-    watch = _Watch(pipeline, give_up_after)
+    watch, reported_at = DeliveryWatch(pipeline.dispatcher, give_up_after), time.monotonic()
     pipeline.dispatcher.hurry()
+
+    def report() -> None:
+        nonlocal reported_at
+        if time.monotonic() >= reported_at + _REPORT_EVERY_SECONDS:
+            reported_at = time.monotonic()
+            logger.info("%s are left", _backlog(pipeline))
+
+    def wait_until(done: Callable[[], bool]) -> None:
+        if failure := watch.wait_until(done, report):
+            raise BridgeError(
+                f"not drained: the backend took nothing for {give_up_after:g} s: {failure}. "
+                f"{_backlog(pipeline)} stay on disk: run otel-bridge drain on this data directory"
+            )
 
     def may_place() -> bool:
         pipeline.backpressure.measure()
         return pipeline.backpressure.allows_placing()
 
     # No faster than delivery frees space.
-    watch.wait_until(may_place)
+    wait_until(may_place)
     for _ in pipeline.placer.place_all():
         pipeline.dispatcher.wake()
-        watch.wait_until(may_place)
-    watch.wait_until(lambda: not pipeline.outbox.oldest(0, 1))
+        wait_until(may_place)
+    wait_until(lambda: not pipeline.outbox.oldest(0, 1))
     after = pipeline.store.counters
     if after.spans.waiting or after.logs.waiting or after.records.waiting:
         raise BridgeError(f"not drained: {_backlog(pipeline)} are left")
@@ -48,34 +61,6 @@ def drain(pipeline: Pipeline, give_up_after: float) -> None:
         logger.warning("the backend has rejected %d records: keep rejected.jsonl to look into them", rejected)
     delivered = after.records.delivered - before.records.delivered
     logger.info("drained: %d records delivered, and nothing is left", delivered)
-
-
-class _Watch:
-    """Waits on delivery for as long as it gets anywhere."""
-
-    def __init__(self, pipeline: Pipeline, give_up_after: float) -> None:
-        self._pipeline = pipeline
-        self._give_up_after = give_up_after
-        self._successes = pipeline.dispatcher.successes
-        self._progressed_at = self._reported_at = time.monotonic()
-
-    def wait_until(self, done: Callable[[], bool]) -> None:
-        dispatcher = self._pipeline.dispatcher
-        while True:
-            now = time.monotonic()
-            if now >= self._reported_at + _REPORT_EVERY_SECONDS:
-                self._reported_at = now
-                logger.info("%s are left", _backlog(self._pipeline))
-            if dispatcher.wait_until(done, _LOOK_EVERY_SECONDS):
-                return
-            if dispatcher.successes > self._successes:
-                self._successes, self._progressed_at = dispatcher.successes, time.monotonic()
-            # A slow request is no trouble yet: it ends, or fails at its own timeout.
-            elif (trouble := dispatcher.trouble) and now - self._progressed_at >= self._give_up_after:
-                raise BridgeError(
-                    f"not drained: the backend took nothing for {self._give_up_after:g} s: {trouble}. "
-                    f"{_backlog(self._pipeline)} stay on disk: run otel-bridge drain on this data directory"
-                )
 
 
 def _backlog(pipeline: Pipeline) -> str:

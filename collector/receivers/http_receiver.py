@@ -1,7 +1,6 @@
 """OTLP over HTTP: protobuf and JSON, gzipped or not."""
 
 import asyncio
-import io
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -12,8 +11,8 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 from google.protobuf import json_format
 from google.rpc import code_pb2, status_pb2
-from isal import igzip, isal_zlib
 
+from collector.network.compression import gunzip
 from collector.otlp import json_reading
 from collector.otlp.requests import SIGNALS, Signal, TooLarge, Undecodable
 from collector.pipeline.backpressure import Busy
@@ -22,7 +21,6 @@ from collector.receivers.settings import ReceiverSettings
 from otel_bridge.errors import SettingError
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
-_INFLATE_BYTES = 1 << 20
 
 
 class Unsupported(Undecodable):
@@ -91,19 +89,13 @@ class HttpReceiver:
         return self._handler.export(signal, body)
 
     def _inflated(self, body: bytes, reservation: Reservation) -> bytes:
-        chunks, size = [], 0
         try:
-            # The standard reader takes many seconds over a body of empty members or padding.
-            with igzip.IGzipFile(fileobj=io.BytesIO(body)) as file:  # type: ignore[no-untyped-call]
-                while chunk := file.read(_INFLATE_BYTES):
-                    size += len(chunk)
-                    if size > self._handler.settings.max_request:
-                        raise self._handler.too_large()
-                    reservation.hold(len(chunk))
-                    chunks.append(chunk)
-        except (OSError, EOFError, isal_zlib.error) as error:  # type: ignore[misc]
-            raise Undecodable(f"the body is not whole gzip: {error}") from None
-        return b"".join(chunks)
+            plain = gunzip(body, self._handler.settings.max_request, reservation.hold)
+        except ValueError as error:
+            raise Undecodable(str(error)) from None
+        if plain is None:
+            raise self._handler.too_large()
+        return plain
 
     @web.middleware
     async def _cors(self, request: web.Request, handler: Handler) -> web.StreamResponse:

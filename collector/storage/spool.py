@@ -1,4 +1,4 @@
-"""Sets things aside on disk until all files are read, and gives them back in groups."""
+"""Buffers items in a temporary file until all input is read, and returns them grouped by key."""
 
 import sqlite3
 from collections.abc import Iterator

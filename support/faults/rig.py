@@ -23,10 +23,10 @@ class Server:
     def __init__(self, port: int, file: Path) -> None:
         self._command = [sys.executable, "-m", "support.faults.server", str(port), str(file)]
         self._process: subprocess.Popen[str] | None = None
-        self.faults_shown: Counter[str] = Counter()
+        self.fault_counts: Counter[str] = Counter()
         self.steps_taken = 0
 
-    def show(self, mode: str) -> None:
+    def set_mode(self, mode: str) -> None:
         if not self._process:
             self._process = subprocess.Popen(
                 self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment()
@@ -46,7 +46,7 @@ class Server:
             if word == "took":
                 self.steps_taken += int(rest)
             else:
-                self.faults_shown[rest] += 1
+                self.fault_counts[rest] += 1
 
 
 class Rig:
@@ -64,7 +64,7 @@ class Rig:
         self.directory = directory
         self.server = Server(server_port, records)
         self.senders = Senders(grpc_port, http_port, seed, repeats)
-        self.lives: list[Program] = []
+        self.processes: list[Program] = []
 
     def __enter__(self) -> Self:
         return self
@@ -72,20 +72,20 @@ class Rig:
     def __exit__(self, *_: object) -> None:
         with self._held:
             self.senders.close()
-            if self.lives:
+            if self.processes:
                 self.collector.kill()
             self.server.stop()
 
     @property
     def collector(self) -> Program:
-        return self.lives[-1]
+        return self.processes[-1]
 
     @property
     def log(self) -> str:
-        return "".join(life.log for life in self.lives)
+        return "".join(process.log for process in self.processes)
 
     def start(self) -> None:
-        self.lives.append(Program(*self._arguments))
+        self.processes.append(Program(*self._arguments))
 
     def kill_while_starting(self, after: float) -> None:
         command = [*COMMAND, *map(str, self._arguments)]

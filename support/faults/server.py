@@ -1,6 +1,6 @@
 """A records server that fails on command: `python -m support.faults.server PORT FILE`.
 
-It appends what it takes to FILE. Each line of standard input names the fault to show from then on, and
+It appends what it takes to FILE. Each line of standard input names the fault to inject from then on, and
 the end of input ends the process. It prints `took STEPS` or `fault NAME` for each request.
 """
 

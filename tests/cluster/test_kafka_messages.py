@@ -1,4 +1,4 @@
-"""One replica on a real broker: odd messages, odd topics, credentials, back-pressure and leftovers."""
+"""One replica on a real broker: odd messages, odd topics, credentials, back-pressure and recovery."""
 
 import base64
 import json
@@ -134,7 +134,7 @@ def test_back_pressure_pauses_partitions_and_loses_nothing(broker, collect, tmp_
         assert eventually(lambda: replica.metrics().get(f"kafka_lag.0.{topics.spans}")) > 0
         assert topics.unread() > 0
         try:
-            server.show(HEALTHY)
+            server.set_mode(HEALTHY)
             metrics = delivered(replica, 4 * len(traces))
         finally:
             server.stop()

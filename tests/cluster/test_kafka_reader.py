@@ -221,7 +221,7 @@ def test_a_replica_that_never_catches_up_still_places(kafka, member, seconds_a_m
     assert replica.bench.counters.spans.received == 60
 
 
-def test_a_flood_of_bad_messages_is_counted_and_takes_bounded_room(kafka, bench, backend, tmp_path):
+def test_a_flood_of_bad_messages_is_counted_and_takes_bounded_disk_space(kafka, bench, backend, tmp_path):
     replica = Member(kafka, bench(max_disk="1MiB", settle=1))
     kafka.messages[SPANS] += [(EPOCH, b"", b"\xff" * 20_000)] * 100
     kafka.write(SPANS, otlp.span(1, attributes={"text": "x" * 70_000}))

@@ -17,7 +17,7 @@ from otel_bridge.log import logger, printable
 
 _NAME_CHARACTERS, _HINT_CHARACTERS = 120, 80
 
-# A piece of a line, and its style.
+# Text and its style.
 Part = tuple[str, str]
 
 

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def progress_bar(label: str, total: int | None, *, wanted: bool = True) -> Iterator[Callable[[int], None]]:
+def progress_bar(
+    description: str, total: int | None, *, wanted: bool = True
+) -> Iterator[Callable[[int], None]]:
     """Gives a function that moves the bar on. With no `total` it only shows that work goes on."""
     if not (wanted and sys.stderr.isatty()):
         yield lambda _: None
@@ -18,7 +20,7 @@ def progress_bar(label: str, total: int | None, *, wanted: bool = True) -> Itera
     handlers = [each for each in logging.getLogger().handlers if type(each) is logging.StreamHandler]
     console = Console(stderr=True, soft_wrap=True)
     with Progress(console=console, transient=True, redirect_stdout=False) as progress:
-        task = progress.add_task(label, total=total)
+        task = progress.add_task(description, total=total)
         # `sys.stderr` is now rich's stand-in, which prints the log above the bar.
         streams = [handler.setStream(sys.stderr) for handler in handlers]
         try:

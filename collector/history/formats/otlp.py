@@ -47,7 +47,7 @@ def read(document: dict[str, Any]) -> Iterator[ParsedRequest]:
         if any(key in document for key in _REQUEST_KEYS[signal]):
             yield _from_json(signal, document)
         elif any(key in document for key in _RESOURCE_KEYS[signal]):
-            yield _from_json(signal, {signal.nesting[0]: [document]})
+            yield _from_json(signal, {signal.nesting.resources: [document]})
     if any(key in document for key in _METRICS_KEYS):
         raise Metrics
 

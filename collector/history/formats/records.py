@@ -32,14 +32,14 @@ def set_aside(document: dict[str, Any], spool: Spool) -> None:
 
 
 def entries(spool: Spool) -> Iterator[list[OutboxEntry]]:
-    """One graph's at a time."""
+    """Yields the outbox entries of one graph at a time."""
     for graph_id, lines in spool.groups():
         runs: list[list[bytes]] = []
-        room = 0
+        bytes_left = 0
         for line in lines:
-            if room <= 0:
+            if bytes_left <= 0:
                 runs.append([])
-                room = _ENTRY_BYTES
+                bytes_left = _ENTRY_BYTES
             runs[-1].append(line)
-            room -= len(line)
+            bytes_left -= len(line)
         yield [OutboxEntry(graph_id, b"".join(run), len(run), counts_loss=False) for run in runs]
