@@ -1,7 +1,6 @@
 import sys
 
-from collector.cli import operands
-from collector.cli.file_run import run_over
+from collector.cli import file_run
 from collector.cli.flags import Given
 from collector.history.conversion import lines_of
 from collector.history.files import find_sources
@@ -10,12 +9,13 @@ from otel_bridge.settings import GraphSettings
 
 SUMMARY = "Turn trace files into records, one a line on standard output."
 SETTINGS = (GraphSettings,)
-add_operands = operands.add_operands
+add_operands = file_run.add_operands
 
 
 def run(given: Given) -> int:
     settings = given.settings(GraphSettings)
-    return 0 if run_over(find_sources(given.arguments.files), settings, _write, prints=True) else 1
+    succeeded = file_run.run_over(find_sources(given.arguments.files), settings, _write, prints=True)
+    return 0 if succeeded else 1
 
 
 def _write(entries: list[OutboxEntry]) -> None:

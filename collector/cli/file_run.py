@@ -1,5 +1,6 @@
-"""One run over files: read them all, hand out their graphs, and sum up."""
+"""One run over files: read them all, pass on their graphs, and log a summary."""
 
+import argparse
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,16 @@ from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.counters import Reason
 from otel_bridge.log import logger
 from otel_bridge.settings import GraphSettings
+
+
+def add_operands(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="a file or folder of OTLP, Tempo, Jaeger, Zipkin or console output, or of saved records; "
+        "- is standard input; all are assembled together",
+    )
 
 
 def run_over(

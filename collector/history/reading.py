@@ -115,7 +115,7 @@ class _FileReader:
             self._add(otlp.read(value), where)
         elif records.recognises(value):
             self._has_traces = True
-            records.set_aside(value, self._conversion.saved_records)
+            records.spool_record(value, self._conversion.saved_records)
         elif jaeger.recognises(value):
             self._add(jaeger.read(value), where)
         elif console.recognises(value):
@@ -123,7 +123,7 @@ class _FileReader:
             self._add(console.read(value), where)
         elif zipkin.recognises(value):
             self._has_traces = True
-            zipkin.set_aside(value, self._fragments)
+            zipkin.spool_span(value, self._fragments)
         else:
             wrapped = [value[key] for key in _WRAPPERS if type(value.get(key)) in (list, dict)]
             if value.keys() >= {"data", "errors", "total"} and value["errors"]:

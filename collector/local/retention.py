@@ -5,10 +5,10 @@ from collector.storage.database import Database
 _GRAPHS_A_TRANSACTION = 512
 _MOST_SPARE_BYTES = 16 << 20
 
-# Each query gives its ids in one row: fetching a row gives up the interpreter lock, slow to win back.
+# Each query gives its ids in one row: each fetched row releases the GIL, which is slow to get back.
 _EXPIRED = """SELECT json_group_array(id)
     FROM (SELECT id FROM graphs WHERE received_at < :bound ORDER BY received_at LIMIT :most)"""
-# The graph written last is spared, or one that outgrew the limit by itself could not be read at all.
+# The graph written last is kept, or one that outgrew the limit by itself could not be read at all.
 _OLDEST_HOLDING = """SELECT json_group_array(id) FROM (
         SELECT id, sum(stored_bytes) OVER by_age - stored_bytes AS older_bytes, lead(id) OVER by_age AS newer
         FROM (SELECT * FROM graphs ORDER BY received_at, revision, id LIMIT :most)

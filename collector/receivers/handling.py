@@ -1,4 +1,4 @@
-"""What both receivers do with a request, whatever carried it."""
+"""What both receivers do with a request, over either transport."""
 
 import threading
 from collections import Counter

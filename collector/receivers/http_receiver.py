@@ -4,7 +4,7 @@ import asyncio
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -27,13 +27,19 @@ class Unsupported(Undecodable):
     """The content type or encoding is not one of OTLP's."""
 
 
+class _Answer(NamedTuple):
+    http_status: int
+    rpc_code: int
+    headers: dict[str, str]
+
+
 # Throttling is 503, because some releases of Python's exporter do not retry a 429.
 _ANSWERS = {
-    Busy: (503, code_pb2.UNAVAILABLE, {"Retry-After": str(RETRY_AFTER_SECONDS)}),
-    Unauthenticated: (401, code_pb2.UNAUTHENTICATED, {"WWW-Authenticate": "Bearer"}),
-    Unsupported: (415, code_pb2.INVALID_ARGUMENT, {}),
-    TooLarge: (413, code_pb2.RESOURCE_EXHAUSTED, {}),
-    Undecodable: (400, code_pb2.INVALID_ARGUMENT, {}),
+    Busy: _Answer(503, code_pb2.UNAVAILABLE, {"Retry-After": str(RETRY_AFTER_SECONDS)}),
+    Unauthenticated: _Answer(401, code_pb2.UNAUTHENTICATED, {"WWW-Authenticate": "Bearer"}),
+    Unsupported: _Answer(415, code_pb2.INVALID_ARGUMENT, {}),
+    TooLarge: _Answer(413, code_pb2.RESOURCE_EXHAUSTED, {}),
+    Undecodable: _Answer(400, code_pb2.INVALID_ARGUMENT, {}),
 }
 
 

@@ -52,7 +52,9 @@ class Drawing:
 
     def _tree(self, outline: Outline) -> Iterator[Segment]:
         guides = self._guides
-        pending: list[tuple[Node, str, str, object]] = [(top, "", "", None) for top in outline.tops()[::-1]]
+        pending: list[tuple[Node, str, str, object]] = [
+            (root, "", "", None) for root in outline.roots()[::-1]
+        ]
         while pending:
             node, branch, indent, outer_service = pending.pop()
             yield from _line(branch, _row(outline, node, outer_service))

@@ -5,7 +5,7 @@ from typing import Any
 
 _METHOD_KEYS = ("http.request.method", "http.method")
 _TARGET_KEYS = ("url.path", "http.target", "http.path", "url.full", "http.url", "http.route")
-_TELLING_KEYS = (
+_DESCRIPTIVE_KEYS = (
     "db.query.text",
     "db.statement",
     "db.operation.name",
@@ -31,8 +31,8 @@ def hint_of(value: Any) -> str:
             value = value[-1]  # A conversation's last message is the one that it answers.
         elif method := _first(value, _METHOD_KEYS):
             return f"{method} {_first(value, _TARGET_KEYS) or ''}".strip()
-        elif telling := _first(value, _TELLING_KEYS):
-            value = telling
+        elif descriptive := _first(value, _DESCRIPTIVE_KEYS):
+            value = descriptive
         else:
             return " ".join(f"{key}={_brief(member)}" for key, member in value.items())
     return "" if value is None else _brief(value)

@@ -72,8 +72,8 @@ class Outline:
             return None
         return parse(value.value) if value.encoding == "json" else value.value
 
-    def tops(self) -> list[Node]:
-        tops: list[Node] = []
+    def roots(self) -> list[Node]:
+        roots: list[Node] = []
         steps: dict[str, list[Node]] = defaultdict(list)
         by_span_id: dict[tuple[str, str], Node] = {}
         for (path, attempt), record in sorted(self.attempts.items()):
@@ -85,11 +85,11 @@ class Outline:
                 parent = by_span_id.get((above, str(entry.get("parent_span_id"))))
                 (parent or _running_at(record.started_us, steps[above])).children.append(node)
             else:
-                tops.append(node)
+                roots.append(node)
             steps[path].append(node)
             if "span_id" in entry:
                 by_span_id[path, str(entry["span_id"])] = node
-        return tops
+        return roots
 
     def _span_entry(self, step: Record) -> dict[str, Any]:
         entries = self.slot(step, "logs")

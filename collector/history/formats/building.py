@@ -38,7 +38,7 @@ def shaped(value: Any, shape: type[Shape]) -> Shape:
 
 
 def id_of(written: str, size: int) -> bytes:
-    """An id that is not hex, as in an anonymised export, is hashed, so that its tree still holds."""
+    """An id that is not hex, as in an anonymised export, is hashed, which keeps the parent links."""
     return _from_hex(written, size) or sha256(well_formed(written).encode()).digest()[:size]
 
 
@@ -77,6 +77,6 @@ def requests(items: Iterable[Item], signal: Signal = TRACES) -> Iterator[ParsedR
     while some := list(islice(remaining, _ITEMS_A_REQUEST)):
         runs = [
             origin | {scopes: [{"scope": scope, members: [item.message for item in run]}]}
-            for (origin, scope), run in groupby(some, lambda item: item[:2])
+            for (origin, scope), run in groupby(some, lambda item: (item.resource, item.scope))
         ]
         yield split(signal, signal.request(**{resources: runs}).SerializeToString())

@@ -44,6 +44,9 @@ class _Reference(msgspec.Struct):
     trace_id: str = msgspec.field(name="traceID", default="")
     kind: str = msgspec.field(name="refType", default="CHILD_OF")
 
+    def trace(self, default: bytes) -> bytes:
+        return id_of(self.trace_id, 16) if self.trace_id else default
+
 
 class _Span(msgspec.Struct, rename="camel"):
     span_id: str = msgspec.field(name="spanID")
@@ -106,19 +109,17 @@ def _item(span: _Span, enclosing_trace_id: str, resources: dict[str, Message]) -
 
 def _parent_and_links(span: _Span, trace_id: bytes) -> tuple[bytes, list[Message]]:
     """The parent is the first CHILD_OF within the trace, or else the first FOLLOWS_FROM."""
-    references = [
-        (id_of(each.trace_id, 16) if each.trace_id else trace_id, id_of(each.span_id, 8), each.kind)
-        for each in span.references or ()
-    ]
-    within = [each for each in references if each[0] == trace_id and any(each[1])]
     parent_id = id_of(span.parent_id or "", 8)
+    links = []
+    references = [each for each in span.references or () if any(id_of(each.span_id, 8))]
+    within = [each for each in references if each.trace(trace_id) == trace_id]
     if within and not any(parent_id):
-        parent_id = min(within, key=lambda each: each[2] != "CHILD_OF")[1]
-    links = [
-        {"trace_id": trace, "span_id": target, "attributes": pairs_of({"opentracing.ref_type": kind.lower()})}
-        for trace, target, kind in references
-        if any(target) and (trace, target) != (trace_id, parent_id)
-    ]
+        parent_id = id_of(min(within, key=lambda each: each.kind != "CHILD_OF").span_id, 8)
+    for each in references:
+        trace, target = each.trace(trace_id), id_of(each.span_id, 8)
+        if (trace, target) != (trace_id, parent_id):
+            attributes = pairs_of({"opentracing.ref_type": each.kind.lower()})
+            links.append({"trace_id": trace, "span_id": target, "attributes": attributes})
     return parent_id, links
 
 

@@ -18,7 +18,7 @@ def recognises(document: dict[str, Any]) -> bool:
     return is_kept_rejection or (document.get("kind") in _KINDS and "trace_id" in document)
 
 
-def set_aside(document: dict[str, Any], spool: Spool) -> None:
+def spool_record(document: dict[str, Any], spool: Spool) -> None:
     """A record is passed on as it is: only the backend can say whether it is valid."""
     record = document.get("record") if "rejected_at" in document else document
     if record is None:

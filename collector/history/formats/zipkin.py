@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from hashlib import sha256
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -41,7 +41,7 @@ class _Endpoint(msgspec.Struct, rename="camel", frozen=True):
 
 
 _parts = msgspec.structs.astuple
-_NOWHERE = _Endpoint()
+_NO_ENDPOINT = _Endpoint()
 
 
 class _Annotation(msgspec.Struct, frozen=True, order=True):
@@ -64,16 +64,16 @@ class _Span(msgspec.Struct, rename="camel"):
     tags: Attributes | None = None
 
     @property
-    def place(self) -> _Endpoint:
-        return self.local_endpoint or _NOWHERE
+    def endpoint(self) -> _Endpoint:
+        return self.local_endpoint or _NO_ENDPOINT
 
 
 def recognises(document: dict[str, Any]) -> bool:
     return "traceId" in document and "id" in document
 
 
-def set_aside(document: dict[str, Any], spool: Spool) -> None:
-    """Any fault shows now, while its file and line are known."""
+def spool_span(document: dict[str, Any], spool: Spool) -> None:
+    """Validates the span now, while its file and line are known, and keeps it for `read_all`."""
     if "binaryAnnotations" in document or _has_v1_annotations(document):
         raise Undecodable("a Zipkin v1 span: export it from /api/v2")
     try:
@@ -103,16 +103,16 @@ def _trace(written: list[bytes]) -> Iterator[Item]:
     for body in sorted(written):
         fragment = shaped(json.loads(body), _Span)
         fragments[id_of(fragment.id, 8)].append(fragment)
-    holders = {span_id: _merged(own) for span_id, own in fragments.items()}
-    for span_id, spans in holders.items():
+    sides = {span_id: _merged(own) for span_id, own in fragments.items()}
+    for span_id, spans in sides.items():
         for rank, span in enumerate(spans):
             # The called side of a shared span is the child of the calling side.
             if span.shared and not spans[0].shared:
                 parent_id = span_id
             elif (parent_id := id_of(span.parent_id or "", 8)) == span_id:
                 parent_id = NO_SPAN
-            elif parent_id in holders:
-                parent_id = _own_id(parent_id, _likeliest_parent(span, holders[parent_id]))
+            elif parent_id in sides:
+                parent_id = _own_id(parent_id, _likeliest_parent(span, sides[parent_id]))
             if rank:
                 span.tags = (span.tags or {}) | {SHARED_ID: span_id.hex()}
             yield _item(span, _own_id(span_id, rank), parent_id)
@@ -133,11 +133,12 @@ def _merged(fragments: list[_Span]) -> list[_Span]:
 
 
 def _order(span: _Span) -> tuple[bool, bool, float]:
+    """A sort key: the calling side first, then by start, with unknown starts last."""
     return bool(span.shared), not span.timestamp, span.timestamp or 0
 
 
 def _is_part_of(fragment: _Span, span: _Span) -> bool:
-    if not fragment.place.agrees_with(span.place) or (fragment.kind and fragment.kind != span.kind):
+    if not fragment.endpoint.agrees_with(span.endpoint) or (fragment.kind and fragment.kind != span.kind):
         return False
     if fragment.shared and not span.shared and span.kind not in _CALLED:
         return False
@@ -159,21 +160,32 @@ def _absorb(span: _Span, fragment: _Span) -> None:
 
 
 def _joined(first: _Endpoint | None, second: _Endpoint | None) -> _Endpoint:
-    pairs = zip(_parts(first or _NOWHERE), _parts(second or _NOWHERE), strict=True)
+    pairs = zip(_parts(first or _NO_ENDPOINT), _parts(second or _NO_ENDPOINT), strict=True)
     return _Endpoint(*(a or b for a, b in pairs))
 
 
-def _likeliest_parent(child: _Span, holders: list[_Span]) -> int:
+class _ParentScore(NamedTuple):
+    """Compared field by field, in this order."""
+
+    same_service: bool
+    same_host: bool
+    is_called_side: bool
+    nearness: float
+
+
+def _likeliest_parent(child: _Span, sides: list[_Span]) -> int:
     """A child belongs to the side on its own host, and in doubt to the called side."""
 
-    def fit(rank: int) -> tuple[bool, bool, bool, float]:
-        holder = holders[rank]
-        same_service = holder.place.service_name == child.place.service_name
-        start = holder.timestamp or 0
+    def score(rank: int) -> _ParentScore:
+        side = sides[rank]
+        same_service = side.endpoint.service_name == child.endpoint.service_name
+        start = side.timestamp or 0
         nearness = start if start <= (child.timestamp or 0) else -start
-        return same_service, holder.place.agrees_with(child.place), bool(holder.shared), nearness
+        return _ParentScore(
+            same_service, side.endpoint.agrees_with(child.endpoint), bool(side.shared), nearness
+        )
 
-    return max(range(len(holders)), key=fit)
+    return max(range(len(sides)), key=score)
 
 
 def _own_id(span_id: bytes, rank: int) -> bytes:
@@ -194,8 +206,8 @@ def _item(span: _Span, span_id: bytes, parent_id: bytes) -> Item:
     }
     if span.kind:
         fields["kind"] = KINDS[span.kind.lower()]
-    local = span.place.attributes("service.name", "net.host.ip", "net.host.ipv6", "net.host.port")
-    remote = span.remote_endpoint or _NOWHERE
+    local = span.endpoint.attributes("service.name", "net.host.ip", "net.host.ipv6", "net.host.port")
+    remote = span.remote_endpoint or _NO_ENDPOINT
     tags = remote.attributes("peer.service", "net.peer.ip", "net.peer.ipv6", "net.peer.port") | (
         span.tags or {}
     )
