@@ -1,7 +1,7 @@
 PYTHON ?= python3
 FUZZ_SECONDS ?= 180
 # Test processes. More than the cores of a small machine, because many tests mostly wait.
-WORKERS ?= 0
+WORKERS ?= 4
 BIN := .venv/bin
 PACKAGE := pyproject.toml $(wildcard otel_bridge/native/*.pyx otel_bridge/native/*.pxi)
 
@@ -48,6 +48,7 @@ lint: .venv/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 benchmark: .venv/with-benchmark .tools/otelcol
 	$(BIN)/python -m benchmarks $(ARGS)

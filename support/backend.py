@@ -1,6 +1,5 @@
 """A records server on a real socket, which keeps what it accepts and fails when told to."""
 
-import contextlib
 import gzip
 import json
 import socket
@@ -110,8 +109,3 @@ def _handler(backend):
             pass
 
     return Handler
-
-
-def free_port():
-    with contextlib.closing(socket.create_server(("127.0.0.1", 0))) as listener:
-        return listener.getsockname()[1]

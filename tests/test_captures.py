@@ -30,12 +30,19 @@ def groups(graphs):
     return sorted(attempts.values())
 
 
-def test_the_score():
-    done = run_python(TOOLS / "score_captures.py", *FOLDERS, "--command", shlex.join([*COMMAND, "convert"]))
-    score = re.search(
-        r"(\d+) faults; retries found (\d+)/(\d+), false (\d+); wrong status (\d+)\s*$", done.stdout
+def score(folders):
+    done = run_python(TOOLS / "score_captures.py", *folders, "--command", shlex.join([*COMMAND, "convert"]))
+    counts = re.search(
+        r"(\d+) faults; retries found (\d+)/(\d+), false (\d+).*; wrong status (\d+)", done.stdout
     )
-    faults, found, true, false, wrong = map(int, score.groups())
+    assert counts, done.stdout + done.stderr
+    return map(int, counts.groups())
+
+
+def test_the_score():
+    # A few at a time, so that no run nears its timeout on a busy machine.
+    scores = [score(FOLDERS[first : first + 10]) for first in range(0, len(FOLDERS), 10)]
+    faults, found, true, false, wrong = map(sum, zip(*scores, strict=True))
     assert (faults, found) == (0, true)
     assert false <= 3
     assert wrong <= 2

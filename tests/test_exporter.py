@@ -15,9 +15,10 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 import otel_bridge
 from otel_bridge import ExecutionGraphExporter
 from support.assembly import converted
-from support.backend import Answer, free_port
+from support.backend import Answer
 from support.graphs import only_graph
 from support.otlp import request, span
+from support.ports import held_port
 from support.program import run_python
 from support.sdk import sdk_spans
 
@@ -239,10 +240,9 @@ def test_with_the_server_down_the_app_exits_and_says_what_was_not_sent():
         provider.add_span_processor(BatchSpanProcessor(ExecutionGraphExporter(shutdown_timeout=0.3)))
         tracer.start_span("alone").end()
     """
-    assert (
-        "3 records were not sent before shutdown: cannot connect"
-        in app(code, f"http://127.0.0.1:{free_port()}").stderr
-    )
+    with held_port() as port:
+        logged = app(code, f"http://127.0.0.1:{port}").stderr
+    assert "3 records were not sent before shutdown: cannot connect" in logged
 
 
 def test_our_own_requests_make_no_spans(backend):

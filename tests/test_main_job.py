@@ -75,7 +75,8 @@ def test_an_installed_copy_runs_the_main_job(source, start, tmp_path, monkeypatc
     call(sys.executable, "-m", "venv", "venv")
     python, requirement = str(tmp_path / "venv/bin/python"), f"git+file://{REPOSITORY}"
     if source == "wheel":
-        shutil.copytree(REPOSITORY, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.so"))
+        generated = shutil.ignore_patterns(".*", "build", "*.so", "__pycache__")
+        shutil.copytree(REPOSITORY, tmp_path / "source", ignore=generated)
         call(python, "-m", "pip", "wheel", "--quiet", "--no-deps", "./source")
         [requirement] = tmp_path.glob("*.whl")
     # With no compiler, the install from git must still work.

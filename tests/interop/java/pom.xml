@@ -1,5 +1,5 @@
 <project>
-  <!-- Only a list of jars: tools/interop.mk copies them and runs javac. -->
+  <!-- Only a list of jars: tools/peers.mk copies them and runs javac. -->
   <modelVersion>4.0.0</modelVersion>
   <groupId>interop</groupId>
   <artifactId>sender</artifactId>
