@@ -21,7 +21,7 @@ test: .venv/with-test
 
 # Installs the package from a wheel and from git, outside the checkout, and runs the main job.
 test-install: .venv/with-test
-	TEST_INSTALL=1 $(BIN)/pytest tests/test_main_job.py
+	TEST_INSTALL=1 $(BIN)/pytest tests/test_main_job.py tests/test_library_install.py
 
 test-interop: .venv/with-test .tools/otelcol .tools/node/installed .tools/java/App.class
 	$(PYTEST_WITH_TOOLS) tests/interop $(ARGS)

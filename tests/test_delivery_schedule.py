@@ -71,7 +71,7 @@ def test_a_graph_is_in_one_request_at_a_time(schedule):
     assert schedule.claim(waiting, 0, MUCH) == waiting[2:]
 
 
-def test_retrying_a_suspect_does_not_read_the_whole_backlog(schedule):
+def test_retrying_a_failed_graph_does_not_read_the_whole_backlog(schedule):
     schedule.failed(schedule.claim(entries("a"), 0, MUCH), Unanswered("500", may_be_content=True), 0)
     others = (EntryInfo(number, str(number), 1, 100) for number in range(2, 100_000))
     assert schedule.claim(itertools.chain(entries("a"), others), 100, MUCH) == entries("a")

@@ -265,7 +265,7 @@ def test_a_logging_handler_that_makes_spans_cannot_deadlock(backend):
         import logging, threading
         exporter = ExecutionGraphExporter(max_wait=0.1)
         provider.add_span_processor(SimpleSpanProcessor(exporter))
-        pipeline, warned = exporter._host.pipeline(), threading.Event()
+        pipeline, warned = exporter._per_process.pipeline(), threading.Event()
 
         class Shipper(logging.Handler):
             def filter(self, record):
@@ -275,7 +275,7 @@ def test_a_logging_handler_that_makes_spans_cannot_deadlock(backend):
 
             def emit(self, record):
                 if record.name != "otel_bridge":
-                    pipeline.hand_over_log(None)  # Our own thread warns of this, and waits for the handler.
+                    pipeline.enqueue_log(None)  # Our own thread warns of this, and waits for the handler.
                     assert warned.wait(5)
                     tracer.start_span("ship").end()
 

@@ -1,4 +1,5 @@
 import threading
+from collections import deque
 
 import pytest
 from opentelemetry.sdk.logs import LoggerProvider
@@ -7,6 +8,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.sampling import Decision, StaticSampler
 
 from otel_bridge import ExecutionGraphExporter, ExecutionGraphLogProcessor, ExecutionGraphProcessor
+from support.backend import Answer
 from support.graphs import graphs_of, only_graph
 
 
@@ -16,7 +18,7 @@ class App:
     def __init__(self, backend, sampler=None, **settings):
         self.now, self._backend = 0.0, backend
         self.processor = ExecutionGraphProcessor(backend.url, **settings)
-        self.processor._host.pipeline().clock = lambda: self.now
+        self.processor._per_process.pipeline().clock = lambda: self.now
         self.provider = TracerProvider(sampler)
         self.provider.add_span_processor(self.processor)
         self.span = self.provider.get_tracer("app").start_as_current_span
@@ -109,7 +111,7 @@ def test_spans_from_many_threads_all_arrive(app, backend):
     def work():
         for _ in range(50):
             with app.span("root"), app.span("child"):
-                app.processor._host.pipeline()._wake.set()
+                app.processor._per_process.pipeline()._wake.set()
 
     threads = [threading.Thread(target=work) for _ in range(4)]
     [thread.start() for thread in threads]
@@ -161,3 +163,25 @@ def test_a_run_that_the_ledger_forgot_overwrites_nothing(app, backend):
     assert app.provider.force_flush()
     outlines = [graph.outline() for graph in graphs_of(backend.records).values()]
     assert outlines == [["0 run …", "0.0 before"], ["0 run", "0.0 after"]]
+
+
+@pytest.mark.parametrize("is_up", [True, False])
+def test_a_flush_that_shutdown_overtakes_does_not_wait_out_its_timeout(app, backend, is_up):
+    backend.fault = None if is_up else lambda *_: Answer(503)
+    before = set(threading.enumerate())
+    app, results = app(shutdown_timeout=30 if is_up else 0), []
+    [worker] = [thread for thread in set(threading.enumerate()) - before if "placer" in thread.name]
+
+    class ShutsDownFirst(deque):
+        def append(self, flush):
+            app.processor.shutdown()
+            worker.join()
+            super().append(flush)
+
+    app.processor._per_process.pipeline()._flushes = ShutsDownFirst()
+    with app.span("root"):
+        pass
+    flush = threading.Thread(target=lambda: results.append(app.processor.force_flush(3_600_000)), daemon=True)
+    flush.start()
+    flush.join(10)
+    assert results == [is_up]

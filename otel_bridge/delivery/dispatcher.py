@@ -1,6 +1,5 @@
 """The threads that empty an outbox."""
 
-import contextlib
 import threading
 import time
 from bisect import bisect_right
@@ -21,7 +20,13 @@ _ENTRIES_PER_PAGE = 256
 
 class Dispatcher:
     def __init__(
-        self, outbox: Outbox, backend: Backend, settings: DeliverySettings, log: ThrottledLog
+        self,
+        outbox: Outbox,
+        backend: Backend,
+        settings: DeliverySettings,
+        log: ThrottledLog,
+        *,
+        start: bool = True,
     ) -> None:
         self._outbox = outbox
         self._backend = backend
@@ -32,15 +37,16 @@ class Dispatcher:
         lock = threading.RLock()
         self._work = threading.Condition(lock)
         self._progress = threading.Condition(lock)
-        self._threads: list[threading.Thread] = []
+        self._threads = 0
         self._sending = 0
         self._stopped = False
         self.successes = 0
         self.failures = 0
         # Why the latest request failed; None if it did not.
         self.trouble: str | None = None
-        with self._work:
-            self._add_thread()
+        self._timed_out_at_successes = -1
+        if start:
+            self.add_sender()
 
     def wake(self) -> None:
         """Says that the outbox has new entries."""
@@ -48,14 +54,23 @@ class Dispatcher:
             self._work.notify()
 
     def hurry(self) -> None:
+        """Retries now, without waiting out the backoff."""
         with self._work:
-            self._schedule.hurry()
+            self._schedule.clear_backoff()
             self._work.notify()
 
     def wait_until(self, done: Callable[[], bool], timeout: float) -> bool:
-        """`done` is asked again whenever a request ends."""
+        """`done` is asked again whenever a request ends. `stop` ends the wait."""
         with self._progress:
-            return self._progress.wait_for(done, max(timeout, 0))
+            self._progress.wait_for(lambda: self._stopped or done(), max(timeout, 0))
+            return done()
+
+    def wait_while_healthy(self, done: Callable[[], bool], deadline: float) -> None:
+        """After a failure or a timeout, returns at once until a request succeeds."""
+        if self.trouble or self.successes == self._timed_out_at_successes:
+            return
+        if not self.wait_until(lambda: done() or bool(self.trouble), deadline - time.monotonic()):
+            self._timed_out_at_successes = self.successes
 
     def drain(self, timeout: float) -> bool:
         """Waits for an empty outbox."""
@@ -66,19 +81,33 @@ class Dispatcher:
         with self._work:
             self._stopped = True
             self._work.notify_all()
+            self._progress.notify_all()
             if not self._sending:
                 self._backend.close()
 
-    def _add_thread(self) -> None:
-        thread = threading.Thread(target=self._run, name=f"{SENDER_THREAD}-{len(self._threads)}", daemon=True)
-        with contextlib.suppress(RuntimeError):  # None can start while the interpreter exits.
-            thread.start()
-            self._threads.append(thread)
+    def add_sender(self) -> None:
+        """Starts a thread, unless one is idle or there are `max_in_flight`."""
+        with self._work:
+            if not self._sending == self._threads < self._max_threads:
+                return
+            try:
+                name = f"{SENDER_THREAD}-{self._threads}"
+                threading.Thread(target=self._run, name=name, daemon=True).start()
+                self._threads += 1
+                return
+            except RuntimeError as error:
+                message = f"cannot start a thread to send records: {error}"
+        if not self._threads:
+            self.trouble = message
+        # Python 3.12 starts no thread at exit. That is no fault while another can send.
+        if not self._threads or threading.main_thread().is_alive():
+            self._log.warn("thread", "%s", message)
 
     def _run(self) -> None:
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
         while batch := self._next_batch():
             try:
+                self.add_sender()
                 rejected = self._deliver(batch)
                 self._report(rejected)
                 with self._work:
@@ -111,8 +140,6 @@ class Dispatcher:
         batch = self._schedule.claim(self._pending(), now, self._splitter.max_bytes)
         if batch:
             self._sending += 1
-            if self._sending == len(self._threads) < self._max_threads:
-                self._add_thread()
             if self._outbox.oldest(batch[-1].id, 1):
                 self._work.notify()
         return batch

@@ -78,7 +78,7 @@ class MemoryOutbox:
     def oldest(self, after: int, limit: int) -> Sequence[EntryInfo]:
         with self._lock:
             later = ((key, entry) for key, entry in self._entries.items() if key > after)
-            return [EntryInfo(key, p.graph_id, p.count, len(p.body)) for key, p in islice(later, limit)]
+            return [EntryInfo(key, e.graph_id, e.count, len(e.body)) for key, e in islice(later, limit)]
 
     def read(self, batch: Sequence[EntryInfo]) -> bytes:
         return b"".join([self._entries[info.id].body for info in batch])
@@ -86,8 +86,8 @@ class MemoryOutbox:
     def acknowledge(self, batch: Sequence[EntryInfo], rejected: Sequence[Rejected]) -> None:
         with self._lock:
             count_answered(self.counters, batch, len(rejected))
-            at_fault = (self._entries[rejection.entry_id] for rejection in rejected)
-            self._rejections.update(entry.graph_id for entry in at_fault if entry.counts_loss)
+            with_rejections = (self._entries[rejection.entry_id] for rejection in rejected)
+            self._rejections.update(entry.graph_id for entry in with_rejections if entry.counts_loss)
             for info in batch:
                 entry = self._entries[info.id]
                 self.weight -= len(entry.body) + _BYTES_PER_ENTRY

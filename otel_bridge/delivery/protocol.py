@@ -21,7 +21,7 @@ from otel_bridge.records.kinds import FORMAT_VERSION
 from otel_bridge.settings import DEFAULT_ENDPOINT, DeliverySettings
 
 SENDER_THREAD = "otel-bridge-sender"
-_PIECE_BYTES = 120 << 10
+_CHUNK_BYTES = 120 << 10
 _MAX_REPLY_BYTES = 16 << 20
 _MAX_RETRY_AFTER_SECONDS = 600.0
 _HINTS = {
@@ -30,8 +30,8 @@ _HINTS = {
     404: "check the endpoint's path",
     407: "check the proxy's credentials",
 }
-# With these the server speaks of itself, whatever the batch holds.
-_ABOUT_THE_SERVER = (401, 404, 405, 407, 429, 503)
+# Statuses that the batch's content cannot cause.
+_NOT_CAUSED_BY_CONTENT = (401, 404, 405, 407, 429, 503)
 
 # httpx logs every request at INFO. An app that sends its logs to us must not hear about our sending.
 logging.getLogger("httpx").addFilter(lambda _: not threading.current_thread().name.startswith(SENDER_THREAD))
@@ -44,7 +44,7 @@ class Rejection(msgspec.Struct):
 
 
 class Unanswered(BridgeError):
-    """The server did not answer for the records, so they wait."""
+    """The server did not answer for the records, so they wait. `may_be_content`: they may be the cause."""
 
     def __init__(
         self, message: str, *, status: int = 0, retry_after: float = 0.0, may_be_content: bool = False
@@ -78,7 +78,7 @@ class Reply(NamedTuple):
     body: bytes
 
     @property
-    def is_page(self) -> bool:
+    def is_html(self) -> bool:
         return "html" in self.headers.get("content-type", "") or self.body.lstrip().startswith(b"<")
 
 
@@ -127,7 +127,7 @@ class Backend:
             return  # The route may be broken while records are taken.
         if versions is not None and FORMAT_VERSION not in versions:
             raise Unanswered(f"it accepts format versions {versions[:10]}, and we write {FORMAT_VERSION}")
-        # A server that is failing has not said yet. It is asked again until it does, or takes records.
+        # With no list, the server is asked again until it gives one or accepts records.
         self._accepts_our_version = versions is not None
 
     def post(self, lines: bytes, count: int) -> list[Rejection]:
@@ -143,7 +143,7 @@ class Backend:
         except (ValueError, RecursionError, msgspec.DecodeError):
             receipt = _Receipt()
         if receipt.accepted is None and receipt.rejected is None:
-            found = "a web page" if reply.is_page else "something"
+            found = "a web page" if reply.is_html else "something"
             raise Unanswered(
                 f"it answered {reply.status} with {found} that is not a receipt", may_be_content=True
             )
@@ -153,7 +153,7 @@ class Backend:
             raise Unanswered(
                 f"its receipt does not account for the {count} records sent", may_be_content=True
             )
-        return [Rejection(r.index, self._quote(r.code), self._quote(r.message)) for r in rejected.values()]
+        return [Rejection(r.index, self._redact(r.code), self._redact(r.message)) for r in rejected.values()]
 
     def close(self) -> None:
         self._client.close()
@@ -180,9 +180,9 @@ class Backend:
             raise Unanswered(str(error)) from error
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             self._accepts_our_version = False  # It may come back as another release.
-            raise Unanswered(f"cannot connect: {self._quote(error)}") from error
+            raise Unanswered(f"cannot connect: {self._redact(error)}") from error
         except (httpx.HTTPError, OSError) as error:
-            raise Unanswered(f"{type(error).__name__}: {self._quote(error)}", may_be_content=True) from error
+            raise Unanswered(f"{type(error).__name__}: {self._redact(error)}", may_be_content=True) from error
 
     def _read(self, response: httpx.Response) -> bytes:
         body, deadline = bytearray(), time.monotonic() + self._settings.timeout
@@ -194,23 +194,23 @@ class Backend:
 
     def _failure(self, reply: Reply) -> Unanswered:
         status = reply.status
-        detail = "a web page" if reply.is_page else self._quote(reply.body.decode(errors="replace").strip())
+        detail = "a web page" if reply.is_html else self._redact(reply.body.decode(errors="replace").strip())
         if is_redirect := 300 <= status < 400:
             location = re.sub(r"(?<=//)[^/]*@|[?#].*", "", reply.headers.get("location", ""))
-            detail = f"a redirect to {self._quote(location)}, which is not followed; correct the endpoint"
+            detail = f"a redirect to {self._redact(location)}, which is not followed; correct the endpoint"
         message = "; ".join(filter(None, (f"it answered {status}", detail, _HINTS.get(status))))
         # A page with a 400 comes from a proxy that has not read the records.
-        is_refusal = status == 413 or (status in (400, 422) and not reply.is_page)
+        is_refusal = status == 413 or (status in (400, 422) and not reply.is_html)
         return (Refused if is_refusal else Unanswered)(
             message,
             status=status,
             retry_after=retry_after_seconds(reply.headers.get("retry-after", ""), time.time()),
-            may_be_content=not is_redirect and status not in _ABOUT_THE_SERVER,
+            may_be_content=not is_redirect and status not in _NOT_CAUSED_BY_CONTENT,
         )
 
-    def _quote(self, said: object) -> str:
-        """What the other side said, fit for the log even if it echoes our credentials."""
-        text = str(said)
+    def _redact(self, value: object) -> str:
+        """The server's text, safe to log even if it echoes our credentials."""
+        text = str(value)
         for secret in sorted({self._key, *self._other_secrets}, key=len, reverse=True):
             text = text.replace(secret, "[secret]") if len(secret) > 3 else text
         return printable(text)
@@ -228,11 +228,11 @@ def _secrets_of(settings: DeliverySettings) -> set[str]:
 
 
 def _as_array(lines: bytes) -> Iterator[bytes]:
-    """In pieces: httpx copies a whole body several times, and keeps it until the next garbage collection."""
+    """In chunks: httpx copies a whole body several times, and keeps it until the next garbage collection."""
     end = max(len(lines) - 1, 0)
-    for start in range(0, end + 1, _PIECE_BYTES):
-        piece = lines[start : min(start + _PIECE_BYTES, end)].replace(b"\n", b",")
-        yield (b"" if start else b"[") + piece + (b"]" if start + _PIECE_BYTES > end else b"")
+    for start in range(0, end + 1, _CHUNK_BYTES):
+        chunk = lines[start : min(start + _CHUNK_BYTES, end)].replace(b"\n", b",")
+        yield (b"" if start else b"[") + chunk + (b"]" if start + _CHUNK_BYTES > end else b"")
 
 
 def retry_after_seconds(header: str, now: float) -> float:

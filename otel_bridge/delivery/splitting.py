@@ -5,11 +5,11 @@ import contextlib
 from otel_bridge.delivery.protocol import Backend, Refused, Rejection, Unanswered
 from otel_bridge.settings import DeliverySettings
 
-_LEAST_BATCH_BYTES = 1024
-# Each accepted request raises a limit that a 413 lowered, since the 413 may have been a passing one.
+_MIN_BATCH_BYTES = 1024
+# Each accepted request raises a limit that a 413 lowered, since the 413 may have been transient.
 _LIMIT_GROWTH = 1.02
 # How many of a batch's records are tried alone, in search of one that the server takes.
-_CONTROL_TRIES = 8
+_PROBE_TRIES = 8
 
 
 class BatchSplitter:
@@ -17,7 +17,7 @@ class BatchSplitter:
         self._backend = backend
         self._settings = settings
         # A record that the server has answered for. Sending it again shows whether the server works.
-        self._control = b""
+        self._probe = b""
         self.max_bytes = settings.max_batch_bytes
 
     def send(self, lines: bytes, count: int) -> list[Rejection]:
@@ -28,13 +28,15 @@ class BatchSplitter:
             return self._post(lines, count)
         except Refused as refusal:
             if count > 1 and refusal.status == 413:
-                self.max_bytes = max(_LEAST_BATCH_BYTES, min(self.max_bytes, len(lines) // 2))
+                self.max_bytes = max(_MIN_BATCH_BYTES, min(self.max_bytes, len(lines) // 2))
             try:
-                if not self._control:
-                    self._find_control(lines, refusal)
-                return self._confirm(lines, refusal) if count == 1 else self._send_halves(lines, count)
+                if not self._probe:
+                    self._find_probe(lines, refusal)
+                return (
+                    self._confirm_rejection(lines, refusal) if count == 1 else self._send_halves(lines, count)
+                )
             except Unanswered as failure:
-                # Narrowing takes many requests. Under a rate limit, only a smaller batch would finish.
+                # Splitting takes many requests. Under a rate limit, only a smaller batch would finish.
                 failure.may_be_content = True
                 raise
 
@@ -48,18 +50,18 @@ class BatchSplitter:
     def _post(self, lines: bytes, count: int) -> list[Rejection]:
         rejections = self._backend.post(lines, count)
         self.max_bytes = min(self._settings.max_batch_bytes, int(self.max_bytes * _LIMIT_GROWTH))
-        self._control = lines[lines.rfind(b"\n", 0, -1) + 1 :]
+        self._probe = lines[lines.rfind(b"\n", 0, -1) + 1 :]
         return rejections
 
-    def _find_control(self, lines: bytes, refusal: Refused) -> None:
+    def _find_probe(self, lines: bytes, refusal: Refused) -> None:
         """An empty batch would not do: a server may take that and nothing else."""
-        for record in lines.split(b"\n", _CONTROL_TRIES)[:-1]:
+        for record in lines.split(b"\n", _PROBE_TRIES)[:-1]:
             with contextlib.suppress(Refused):
                 self._post(record + b"\n", 1)
                 return
         raise _refuses_everything(refusal)
 
-    def _confirm(self, record: bytes, refusal: Refused) -> list[Rejection]:
+    def _confirm_rejection(self, record: bytes, refusal: Refused) -> list[Rejection]:
         """Blames a record only if it is refused between two requests that the server takes.
 
         A server that refuses everything, for a while or for good, must not cost us the records.
@@ -73,7 +75,7 @@ class BatchSplitter:
 
     def _prove_server_works(self, refusal: Refused) -> None:
         try:
-            self._backend.post(self._control, 1)
+            self._backend.post(self._probe, 1)
         except Refused:
             raise _refuses_everything(refusal) from None
 

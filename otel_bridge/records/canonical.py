@@ -1,7 +1,7 @@
 """Canonical JSON: RFC 8785, except that integers keep their exact digits.
 
 msgspec writes that form for everything but some floats, some key orders and lone surrogates.
-Floats are therefore settled once, when a value enters (`plain`), and `dump` watches for the
+Floats are therefore normalised once, when a value enters (`plain`), and `dump` watches for the
 other two, which are rare.
 """
 

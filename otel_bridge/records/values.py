@@ -1,4 +1,4 @@
-"""A slot's value as retained bytes: its encoding, its cut and its content id."""
+"""A slot's value as retained bytes: its encoding, its truncation and its content id."""
 
 import base64
 from hashlib import sha256
@@ -13,7 +13,7 @@ Captured = tuple[Handle, bytes]
 CUT_MARK = "…[cut]"
 _STRING_LIMITS = (1 << 18, 1 << 16, 1 << 14, 1 << 12, 1 << 10, 1 << 8)
 _SPAN_IDENTITY = ("type", "trace_id", "span_id", "parent_span_id")
-_ROOM_FOR_MARKS = 64
+_BYTES_FOR_CUT_COUNTS = 64
 
 
 def capture(value: Any, limit: int) -> Captured:
@@ -50,10 +50,10 @@ def _shortened(entries: list[dict[str, Any]], limit: int) -> bytes:
         if len(text := dump(entries)) <= limit:
             return text
     span_entry, *others = entries
-    room = limit - _ROOM_FOR_MARKS
-    if len(dump(span_entry)) > room:
-        span_entry = _with_members_cut(span_entry, room)
-    kept = _leading_that_fit(others, room - len(dump(span_entry)))
+    max_bytes = limit - _BYTES_FOR_CUT_COUNTS
+    if len(dump(span_entry)) > max_bytes:
+        span_entry = _with_members_cut(span_entry, max_bytes)
+    kept = _leading_that_fit(others, max_bytes - len(dump(span_entry)))
     if kept < len(others):
         span_entry["entries_cut"] = len(others) - kept
     return dump([span_entry, *others[:kept]])
@@ -71,21 +71,21 @@ def _with_strings_cut(value: Any, longest: int) -> Any:
     return value
 
 
-def _with_members_cut(span_entry: dict[str, Any], room: int) -> dict[str, Any]:
+def _with_members_cut(span_entry: dict[str, Any], max_bytes: int) -> dict[str, Any]:
     """Keeps the ids, then the smallest other members and attributes that fit."""
     kept: dict[str, Any] = {key: span_entry[key] for key in _SPAN_IDENTITY} | {"attributes": {}}
     members = [(False, key, item) for key, item in span_entry.items() if key not in kept]
     members += [(True, key, item) for key, item in span_entry["attributes"].items()]
     members.sort(key=lambda member: (len(dump(member)), member[:2]))
-    fitting = _leading_that_fit([member[1:] for member in members], room - len(dump(kept)))
+    fitting = _leading_that_fit([member[1:] for member in members], max_bytes - len(dump(kept)))
     for is_attribute, key, item in members[:fitting]:
         (kept["attributes"] if is_attribute else kept)[key] = item
     return kept | {"members_cut": len(members) - fitting}
 
 
-def _leading_that_fit(items: list[Any], room: int) -> int:
+def _leading_that_fit(items: list[Any], max_bytes: int) -> int:
     for position, item in enumerate(items):
-        room -= len(dump(item)) + 1
-        if room < 0:
+        max_bytes -= len(dump(item)) + 1
+        if max_bytes < 0:
             return position
     return len(items)

@@ -4,7 +4,7 @@ from typing import Any
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from otel_bridge.sdk.host import Host
+from otel_bridge.sdk.per_process import PerProcess
 
 
 class ExecutionGraphExporter(SpanExporter):
@@ -15,23 +15,23 @@ class ExecutionGraphExporter(SpanExporter):
     """
 
     def __init__(self, endpoint: str | None = None, api_key: str | None = None, **settings: Any) -> None:
-        self._host = Host({"endpoint": endpoint, "api_key": api_key or None, **settings})
+        self._per_process = PerProcess({"endpoint": endpoint, "api_key": api_key or None, **settings})
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         """SUCCESS means that the spans were taken in; delivery goes on in the background."""
-        pipeline = self._host.pipeline()
+        pipeline = self._per_process.pipeline()
         if pipeline is None:
             return SpanExportResult.FAILURE
         try:
             return SpanExportResult.SUCCESS if pipeline.export(spans) else SpanExportResult.FAILURE
         except Exception:
-            pipeline.report_fault()
+            pipeline.log_exception()
             return SpanExportResult.FAILURE
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
         """Whether every finished trace reached the server in time."""
-        return self._host.flush(timeout_millis)
+        return self._per_process.flush(timeout_millis)
 
     def shutdown(self, timeout_millis: float = 30_000) -> None:
         """Places all that waits, and delivers for at most `shutdown_timeout`."""
-        self._host.shut_down(timeout_millis)
+        self._per_process.shut_down(timeout_millis)

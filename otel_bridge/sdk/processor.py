@@ -4,7 +4,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from otel_bridge.sdk.exporter import ExecutionGraphExporter
-from otel_bridge.sdk.host import Host
+from otel_bridge.sdk.per_process import PerProcess
 
 _SAMPLED = 0x01
 
@@ -16,26 +16,26 @@ class ExecutionGraphProcessor(SpanProcessor):
     """
 
     def __init__(self, endpoint: str | None = None, api_key: str | None = None, **settings: Any) -> None:
-        self._host = Host({"endpoint": endpoint, "api_key": api_key or None, **settings})
+        self._per_process = PerProcess({"endpoint": endpoint, "api_key": api_key or None, **settings})
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         # Asking for the process id would cost more than the rest. After a fork made from C, spans
         # that start before the first one ends are therefore sent only when they end.
-        pipeline = self._host.latest
+        pipeline = self._per_process.latest
         if pipeline and (pipeline.is_ticking or pipeline.start_ticking()):
             pipeline.started.append((span, pipeline.clock()))
 
     def on_end(self, span: ReadableSpan) -> None:
         context = span.context
-        if context and context.trace_flags & _SAMPLED and (pipeline := self._host.pipeline()):
-            pipeline.hand_over_span(span)
+        if context and context.trace_flags & _SAMPLED and (pipeline := self._per_process.pipeline()):
+            pipeline.enqueue_span(span)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         """Whether every finished trace reached the server in time."""
-        return self._host.flush(timeout_millis)
+        return self._per_process.flush(timeout_millis)
 
     def shutdown(self, timeout_millis: float = 30_000) -> None:
-        self._host.shut_down(timeout_millis)
+        self._per_process.shut_down(timeout_millis)
 
 
 class ExecutionGraphLogProcessor:
@@ -45,11 +45,11 @@ class ExecutionGraphLogProcessor:
     """
 
     def __init__(self, spans_to: ExecutionGraphExporter | ExecutionGraphProcessor) -> None:
-        self._host = spans_to._host
+        self._per_process = spans_to._per_process
 
     def on_emit(self, log_record: Any) -> None:
-        if log_record.log_record.span_id and (pipeline := self._host.pipeline()):
-            pipeline.hand_over_log(log_record)
+        if log_record.log_record.span_id and (pipeline := self._per_process.pipeline()):
+            pipeline.enqueue_log(log_record)
 
     def enabled(self, *_: Any, **__: Any) -> bool:
         return True

@@ -20,7 +20,7 @@ _BYTES_PER_SPAN, _BYTES_PER_ATTRIBUTE, _BYTES_PER_EVENT = 700, 100, 400
 
 class Reader:
     def __init__(self) -> None:
-        # By identity, since hashing a resource serialises it. The value keeps the ids from reuse.
+        # By identity, since a resource is slow to hash. Both objects are kept, so their ids are not reused.
         self._origins: dict[tuple[int, int], tuple[Origin, object, object]] = {}
         self._log_sequence = count()
 

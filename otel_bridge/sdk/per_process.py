@@ -14,7 +14,7 @@ from otel_bridge.sdk.pipeline import Options, Pipeline
 _GROUPS = tuple(Options.__annotations__.values())
 
 
-class Host:
+class PerProcess:
     """A bad argument raises. A bad variable or config file only turns sending off: the app must start."""
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
@@ -31,12 +31,13 @@ class Host:
             config = configuration.read_config(arguments.get("config"))
             self._options = Options(*(configuration.load(group, arguments, config) for group in _GROUPS))
             self.latest = self._pipelines[os.getpid()] = Pipeline(self._options)
+            self.latest.start()
         except SettingError as error:
             self._options = None
             logger.error("otel-bridge will send nothing: %s", error)
         if hasattr(os, "register_at_fork"):
-            revive = weakref.WeakMethod(self.pipeline)
-            os.register_at_fork(after_in_child=lambda: (method := revive()) and method())
+            get_pipeline = weakref.WeakMethod(self.pipeline)
+            os.register_at_fork(after_in_child=lambda: (method := get_pipeline()) and method())
 
     def pipeline(self) -> Pipeline | None:
         """Looked up by process id, because a fork made from C runs no hooks.
@@ -51,17 +52,20 @@ class Host:
         if self._options is None:
             return None
         try:
-            started = Pipeline(self._options)
+            created = Pipeline(self._options)
         except Exception as error:
             self._options = None
             logger.error("otel-bridge will send nothing from this process: %s", error)
             return None
-        pipeline = self.latest = self._pipelines.setdefault(os.getpid(), started)
-        if pipeline is not started:
-            started.shut_down(0)
+        pipeline = self.latest = self._pipelines.setdefault(os.getpid(), created)
+        if pipeline is not created:
+            created.shut_down(0)  # Another thread was first.
+        else:
+            # Only now: starting may log, and a logging handler may end a span and ask for the pipeline.
+            pipeline.start()
         if util := sys.modules.get("multiprocessing.util"):
             # Its workers leave through os._exit, which skips the SDK's shutdown.
-            util.register_after_fork(self, Host._shut_down_with_worker)
+            util.register_after_fork(self, PerProcess._shut_down_with_worker)
         return pipeline
 
     def _shut_down_with_worker(self) -> None:
@@ -76,7 +80,7 @@ class Host:
             try:
                 pipeline.shut_down(_seconds(timeout_millis))
             except Exception:
-                pipeline.report_fault()
+                pipeline.log_exception()
         self._options = None
 
 
