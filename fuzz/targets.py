@@ -13,7 +13,7 @@ from collector.otlp.requests import SIGNALS, TRACES, ParsedRequest, Undecodable,
 from collector.pipeline.place import place, unpack_ledger
 from collector.storage.traces import SpanChunk, StoredTrace, TraceRow
 from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
-from otel_bridge.conventions.redaction import has_sign, has_sign_in_python
+from otel_bridge.conventions.signs import has_sign, has_sign_in_python
 from otel_bridge.counters import Counters
 from otel_bridge.native import IS_BUILT
 from otel_bridge.records.canonical import dump, dump_in_python, parse, quote, rewrite

@@ -102,7 +102,7 @@ class GraphSettings:
     input_keys: tuple[str, ...] = setting((), text, "an attribute that holds a span's input", many=True)
     output_keys: tuple[str, ...] = setting((), text, "an attribute that holds a span's output", many=True)
     capture_content: bool = setting(True, switch, "false keeps only structure, timing and status")
-    redact_defaults: bool = setting(True, switch, "redact authorization, cookies and URL credentials")
+    redact_defaults: bool = setting(True, switch, "redact passwords, keys, tokens and cookies")
     redact_keys: Patterns = setting((), caseless_glob, "redact values whose key matches this glob", many=True)
     redact_patterns: Patterns = setting((), expression, "redact text that matches this regex", many=True)
     filter_names: Patterns = setting((), glob, "leave out spans whose name matches this glob", many=True)

@@ -11,7 +11,7 @@ from msgspec import json as fast_json
 
 from collector.otlp.decoding import origin_of, span_of, spans_of
 from collector.otlp.requests import Group, RawOrigin
-from otel_bridge.conventions.redaction import SECRET_SIGNS, has_sign, has_sign_in_python
+from otel_bridge.conventions.signs import SECRET_SIGNS, has_sign, has_sign_in_python
 from otel_bridge.native import IS_BUILT, speedups
 from otel_bridge.records.canonical import (
     dump,
@@ -32,6 +32,7 @@ pytestmark = pytest.mark.skipif(
     not IS_BUILT and not os.environ.get("REQUIRE_TOOLS"), reason="the native module needs a C compiler"
 )
 
+SIGN_WORDS = [sign.removesuffix(b"$") for sign in SECRET_SIGNS]
 TEXT = st.text(max_size=20) | st.text(st.sampled_from('ab"\\\n\0\x7fé\ue000😀'), max_size=300)
 SCALARS = st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats() | st.binary(max_size=5)
 
@@ -178,11 +179,17 @@ def test_text_is_quoted_alike(text):
 
 
 @settings(max_examples=300)
-@given(st.lists(st.sampled_from([*SECRET_SIGNS, b"Z", b"K", b"="]), max_size=3), st.data())
+@given(st.lists(st.sampled_from([*SIGN_WORDS, b"Z", b"_", b"="]), max_size=3), st.data())
 def test_signs_are_found_alike(words, data):
     cuts = st.sampled_from([slice(None), slice(1, None), slice(-1), slice(2)])
     text = b"".join(data.draw(st.sampled_from([word, word.upper()]))[data.draw(cuts)] for word in words)
     assert has_sign(text) == has_sign_in_python(text)
+
+
+def test_every_sign_is_found_at_every_alignment():
+    for word in SIGN_WORDS:
+        texts = [b"." * before + word.upper() + b"." * after for before in range(4) for after in range(4)]
+        assert all(map(has_sign, texts)) and all(map(has_sign_in_python, texts)), word
 
 
 def test_whole_conversions_are_the_same_without_it(tmp_path):

@@ -1,40 +1,26 @@
 """Takes secrets, or all content, out of a span before anything is hashed or sent."""
 
-import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
 
-from otel_bridge.conventions.printed import with_values_replaced
+from otel_bridge.conventions.printed import Named, named_values, with_replaced
 from otel_bridge.conventions.protocols import keys_like
 from otel_bridge.conventions.retry_keys import COUNTERS, HIDDEN_RETRIES, RETRYABLE
-from otel_bridge.native import IS_BUILT, speedups
+from otel_bridge.conventions.secret_search import (
+    REDACTED,
+    is_secret,
+    secrecy_of,
+    secret_arguments,
+    without_secrets,
+)
+from otel_bridge.conventions.secrets import DESCRIBING_KEY, STATEMENT_KEYS, STATEMENT_RULES, Secrecy
+from otel_bridge.conventions.signs import might_hold_default_secret as might_hold_default_secret
 from otel_bridge.records.canonical import dump, parse_structure
 from otel_bridge.settings import GraphSettings
 from otel_bridge.spans import Attributes, LogRecord, Origin, Span
-
-REDACTED = "[REDACTED]"
-
-_SECRET_HEADER = r"(?:proxy[-_])?authorization|(?:set[-_])?cookies?"
-_DEFAULT_KEY = re.compile(rf"(?:.*[.\s]|.*headers?[-_]|http_|x-.*-)?(?:{_SECRET_HEADER})(?:\.\d+)?\Z", re.I)
-_SECRET_PARAMETERS = (
-    "sig|signature|awsaccesskeyid|x-(?:amz|goog)-(?:signature|credential|security-token)"
-    "|(?:access_|refresh_|id_)?token|api[-_]?key|client_secret|password"
-)
-# In each, what follows the first group is the secret.
-_DEFAULT_PATTERNS = (
-    re.compile(r"(://)[^\s/?#\"'<>]+(?=@)"),
-    re.compile(rf"((?:^|[?&])(?:{_SECRET_PARAMETERS})=)[^\s&#\"'<>]+", re.I),
-    re.compile(r"(; ?password=)[^\s;\"']+", re.I),
-    # A header in a printed dictionary, on a line of its own, or in the middle of a message.
-    re.compile(rf"""((["'])(?:{_SECRET_HEADER})\2\s*[:,]\s*\[?b?(["']))(?:(?!\3).)+""", re.I),
-    re.compile(r"(^[ \t<>]*(?:set-)?cookie: *)[^\s=]+=[^\r\n]*", re.I | re.M),
-    re.compile(r"(\bauthorization[:=] *)(?:bearer|basic|digest|token|negotiate|aws4\S*) [^\r\n\"']+", re.I),
-)
-# Every default secret but a URL's credentials comes with one of these.
-SECRET_SIGNS = b"authorization cookie sig= ture= yid= eid= tial= oken= key= cret= word=".split()
 
 # What is kept when content is not captured: how a call went, and nothing that it carried.
 _STRUCTURAL = keys_like(
@@ -49,35 +35,25 @@ _STRUCTURAL = keys_like(
 )
 _MAX_TEXT_NESTING = 4
 _LONGEST_CACHED_KEY = 200
-
-
-def has_sign_in_python(text: bytes) -> bool:
-    text = text.lower()
-    return any(sign in text for sign in SECRET_SIGNS[: None if b"=" in text else 2])
-
-
-has_sign = speedups.Search(SECRET_SIGNS).finds if IS_BUILT else has_sign_in_python
-
-
-def might_hold_default_secret(text: bytes) -> bool:
-    """A quick look that spares nearly all spans the walk. It errs only towards yes."""
-    return has_sign(text) or (0x40 in text and (b"://" in text or b":\\" in text))
+_PAIR_KEYS = (("name", "value"), ("key", "value"), ("Name", "Value"), ("Key", "Value"))
 
 
 class Redactor:
     def __init__(self, settings: GraphSettings) -> None:
         self._keeps_content = settings.capture_content
         self._uses_defaults = settings.redact_defaults
-        self._keys = settings.redact_keys + ((_DEFAULT_KEY,) if settings.redact_defaults else ())
-        self._has_own_keys = bool(settings.redact_keys)
+        self._keys = settings.redact_keys
         self._patterns = settings.redact_patterns
         # A slot shows the value of one of the user's keys without that key.
-        hides_signs = any(map(self._is_secret, settings.input_keys + settings.output_keys))
+        hides_signs = any(
+            self._is_own_key(key) or secrecy_of(key) is not Secrecy.NEVER
+            for key in settings.input_keys + settings.output_keys
+        )
         # Otherwise a span needs redacting only if its slots, made without it, might hold a default secret.
         self.reads_every_span = bool(
             settings.redact_keys or self._patterns or not self._keeps_content or hides_signs
         )
-        self._is_secret_key = lru_cache(maxsize=1024)(self._is_secret)
+        self._is_own_short_key = lru_cache(maxsize=1024)(self._is_own_key)
         self.origin = lru_cache(maxsize=256)(self._origin)
 
     def span(self, span: Span) -> Span:
@@ -124,12 +100,10 @@ class Redactor:
         ]
 
     def text(self, text: str) -> str:
-        is_suspect = self._uses_defaults and might_hold_default_secret(text.encode(errors="replace"))
-        if (is_suspect or self._has_own_keys) and ('"' in text or "'" in text):
-            text = with_values_replaced(text, self._is_secret_key, REDACTED)
-        if is_suspect:
-            for pattern in _DEFAULT_PATTERNS:
-                text = pattern.sub(rf"\g<1>{REDACTED}", text)
+        if self._keys:
+            text = with_replaced(text, named_values(text, self._is_own_short_key, _is_not_prose), REDACTED)
+        if self._uses_defaults:
+            text = without_secrets(text)
         for pattern in self._patterns:
             text = pattern.sub(lambda match: REDACTED if match[0] else "", text)
         return text
@@ -147,40 +121,90 @@ class Redactor:
             attributes = {key: value for key, value in attributes.items() if _STRUCTURAL.fullmatch(key)}
         return self._members(attributes, 0)
 
-    def _is_secret(self, key: str) -> bool:
+    def _is_own_key(self, key: str) -> bool:
         """A pattern may match the whole key or its last word: `password` covers `db.password`."""
         stem, _, last_word = key.rpartition(".")
         names = (key, last_word, stem, stem.rpartition(".")[2]) if last_word.isdecimal() else (key, last_word)
         return any(pattern.match(name) for pattern in self._keys for name in names)
 
-    def _members(self, members: Attributes, nesting: int) -> Attributes:
+    def _members(self, members: Attributes, nesting: int, inherited: Secrecy = Secrecy.NEVER) -> Attributes:
+        """`inherited` is the secrecy of the key that holds them all."""
+        # In {"name": …, "value": …} the name is the value's key.
+        names = {value: name for key, value in _PAIR_KEYS if type(name := members.get(key)) is str}
         redacted: Attributes = {}
         for key, value in members.items():
-            is_secret = self._is_secret_key if len(key) < _LONGEST_CACHED_KEY else self._is_secret
             shown = self.text(key) if self._patterns else key
             if shown in redacted:
                 shown = f"{shown} {len(redacted)}"
-            redacted[shown] = REDACTED if is_secret(key) else self._value(value, nesting)
+            redacted[shown] = self._member(names.get(key, key), value, nesting, inherited)
+            if self._keys and key in names and self._is_own_key(key):
+                redacted[shown] = REDACTED
         return redacted
 
-    def _value(self, value: Any, nesting: int) -> Any:
+    def _member(self, key: str, value: Any, nesting: int, inherited: Secrecy) -> Any:
+        is_own_key = self._is_own_short_key if len(key) < _LONGEST_CACHED_KEY else self._is_own_key
+        if self._keys and is_own_key(key):
+            return REDACTED
+        if not self._uses_defaults:
+            return self._value(value, nesting)
+        secrecy = secrecy_of(key)
+        if secrecy is Secrecy.NEVER and inherited is not Secrecy.NEVER and not DESCRIBING_KEY.fullmatch(key):
+            secrecy = inherited
+        if secrecy is not Secrecy.NEVER and _holds_secret(value, secrecy, key):
+            return REDACTED
+        if key in STATEMENT_KEYS and type(value) is str:
+            value = without_secrets(value, STATEMENT_RULES)
+        return self._value(value, nesting, secrecy)
+
+    def _items(self, items: list[Any], nesting: int, inherited: Secrecy) -> list[Any]:
+        redacted = [self._value(item, nesting, inherited) for item in items]
+        if not self._uses_defaults or len(items) < 2 or type(items[0]) is not str:
+            return redacted
+        # A header and its value, unless it is a list of field names.
+        if len(items) == 2 and (secrecy := secrecy_of(items[0])) is not Secrecy.NEVER:
+            is_header = items[0].lower().endswith(("authorization", "cookie", "-key", "-token"))
+            if " " not in items[0] and _holds_secret(items[1], secrecy if is_header else Secrecy.IF_RANDOM):
+                redacted[1] = REDACTED
+        if all(type(item) is str for item in items):
+            for position in secret_arguments(items):
+                if redacted[position] == items[position]:
+                    redacted[position] = REDACTED
+        return redacted
+
+    def _value(self, value: Any, nesting: int, inherited: Secrecy = Secrecy.NEVER) -> Any:
         if type(value) is dict:
-            name = value.get("name", value.get("key")) if "value" in value else None
-            if type(name) is str and self._is_secret(name):
-                value = value | {"value": REDACTED}
-            return self._members(value, nesting)
+            return self._members(value, nesting, inherited)
         if type(value) is list:
-            if len(value) == 2 and type(value[0]) is str and re.fullmatch(_SECRET_HEADER, value[0], re.I):
-                return [value[0], REDACTED if self._uses_defaults else self._value(value[1], nesting)]
-            return [self._value(item, nesting) for item in value]
+            return self._items(value, nesting, inherited)
         if type(value) is int and self._patterns:
             return value if (shown := self.text(str(value))) == str(value) else shown
         if type(value) is bytes:
             return self.text(value.decode("latin-1")).encode("latin-1")
         if type(value) is not str:
             return value
+        is_suspect = self._keys or self._patterns or inherited is not Secrecy.NEVER
+        if not (is_suspect or might_hold_default_secret(value.encode(errors="replace"))):
+            return value
         parsed = parse_structure(value) if nesting < _MAX_TEXT_NESTING else value
         if parsed is value:
             return self.text(value)
-        redacted = self._value(parsed, nesting + 1)
+        redacted = self._value(parsed, nesting + 1, inherited)
         return value if redacted == parsed else dump(redacted).decode()
+
+
+def _is_not_prose(named: Named) -> bool:
+    return named.is_quoted or not named.may_be_prose
+
+
+def _holds_secret(value: Any, secrecy: Secrecy, key: str = "") -> bool:
+    """Whether a key's whole value must go. An object's members, but for cookies, are judged one by one."""
+    if type(value) is list:
+        return any(_holds_secret(item, secrecy, key) for item in value)
+    if type(value) is dict:
+        return secrecy is Secrecy.ALWAYS and "cookie" in key.lower()
+    if type(value) is bytes:
+        value = value.decode("latin-1")
+    if type(value) is int:
+        # Small numbers are counts and switches; a PIN has four digits.
+        return secrecy is Secrecy.ALWAYS and value > 999
+    return type(value) is str and is_secret(value, secrecy, key)
