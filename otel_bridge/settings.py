@@ -1,11 +1,9 @@
 """The settings that the exporter and the program share."""
 
-import fnmatch
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import httpx
 
@@ -21,6 +19,7 @@ from otel_bridge.configuration import (
     text,
     token,
 )
+from otel_bridge.span_rules import RetryRule, StatusRule, caseless_glob, glob, retry_rule, status_rule
 
 DEFAULT_ENDPOINT = "http://127.0.0.1:4320"
 
@@ -43,46 +42,8 @@ def header(written: Any) -> tuple[str, str]:
     return name.strip(), token(value[0])
 
 
-def glob(written: Any) -> re.Pattern[str]:
-    return re.compile(fnmatch.translate(text(written)))
-
-
-def caseless_glob(written: Any) -> re.Pattern[str]:
-    return re.compile(fnmatch.translate(text(written)), re.IGNORECASE)
-
-
 def expression(written: Any) -> re.Pattern[str]:
     return written if isinstance(written, re.Pattern) else re.compile(text(written))
-
-
-class RetryRule(NamedTuple):
-    """The user's word on the spans that match `name` and carry `attribute`."""
-
-    name: re.Pattern[str]
-    attribute: str | None
-    value: re.Pattern[str] | None
-    retryable: bool
-    key: str | None
-
-
-def retry_rule(written: Any) -> RetryRule:
-    """A table, or the same as text: `name=charge*,retryable=false`."""
-    if isinstance(written, str):
-        written = dict(part.strip().partition("=")[::2] for part in re.split(r",(?= *\w+=)", written))
-    known = RetryRule._fields
-    if not isinstance(written, Mapping) or not written.keys() <= set(known):
-        raise ValueError("expected a table with the keys " + ", ".join(known))
-    if "name" not in written and "attribute" not in written:
-        raise ValueError("a rule needs a name or an attribute")
-    if "value" in written and "attribute" not in written:
-        raise ValueError("value needs an attribute")
-    return RetryRule(
-        glob(written.get("name", "*")),
-        text(written["attribute"]) if "attribute" in written else None,
-        caseless_glob(str(written["value"])) if "value" in written else None,
-        switch(written.get("retryable", True)),
-        text(written["key"]) if "key" in written else None,
-    )
 
 
 Patterns = tuple[re.Pattern[str], ...]
@@ -99,6 +60,12 @@ class GraphSettings:
         (), retry_rule, "say which spans retry, as name=GLOB,retryable=false", many=True
     )
     retry_counters: tuple[str, ...] = setting((), text, "an attribute that counts attempts", many=True)
+    retry_ignore_keys: Patterns = setting(
+        (), glob, "do not compare attributes that match this glob when looking for retries", many=True
+    )
+    status_rules: tuple[StatusRule, ...] = setting(
+        (), status_rule, "say which spans failed, as name=GLOB,status=ok or status=error", many=True
+    )
     input_keys: tuple[str, ...] = setting((), text, "an attribute that holds a span's input", many=True)
     output_keys: tuple[str, ...] = setting((), text, "an attribute that holds a span's output", many=True)
     capture_content: bool = setting(True, switch, "false keeps only structure, timing and status")

@@ -43,9 +43,9 @@ def test_the_score():
     # A few at a time, so that no run nears its timeout on a busy machine.
     scores = [score(FOLDERS[first : first + 10]) for first in range(0, len(FOLDERS), 10)]
     faults, found, true, false, wrong = map(sum, zip(*scores, strict=True))
-    assert (faults, found) == (0, true)
-    assert false <= 3
-    assert wrong <= 2
+    assert (faults, false, wrong) == (0, 0, 0)
+    # Two failed tool calls of Google's ADK leave no sign of failure on their spans.
+    assert found >= true - 2
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)

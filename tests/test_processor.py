@@ -185,3 +185,27 @@ def test_a_flush_that_shutdown_overtakes_does_not_wait_out_its_timeout(app, back
     flush.start()
     flush.join(10)
     assert results == [is_up]
+
+
+@pytest.mark.parametrize("recorded", ["at the start", "at the end"])
+@pytest.mark.parametrize(("second", "outline"), [("a", "0.0 call #1"), ("b", "0.1 call")])
+def test_a_retry_that_runs_longer_than_open_after_is_judged_by_its_request(app, recorded, second, outline):
+    app = app()
+
+    def slow_call(asked, error=None):
+        attributes = {"input.value": asked}
+        with app.span("call", attributes=attributes if recorded == "at the start" else None) as call:
+            with app.span("inner"):
+                pass
+            app.after(3)
+            call.set_attributes(attributes)
+            if error:
+                raise error
+
+    with app.span("run"):
+        with pytest.raises(TimeoutError):
+            slow_call("a", TimeoutError())
+        slow_call(second)
+    graph = app.after(0)
+    assert [line for line in graph.outline() if "call" in line] == ["0.0 call", outline]
+    assert (len(graph.steps), graph.lost) == (5, 0)

@@ -110,7 +110,8 @@ def langgraph(namespace):
 def test_an_identity_joins_after_a_failure_and_another_never_does(library, identity):
     assert evidence(identity("a"), observe_retries=False) == library
     assert evidence(identity("a"), identity("b")) is None
-    assert evidence(identity("a"), failed=False) is None
+    # A queue delivers a job again whatever it reported. LangGraph runs a node again to resume it.
+    assert evidence(identity("a"), failed=False) == (None if library == "langgraph" else library)
 
 
 def test_celerys_nested_retries_are_lifted_to_the_first_attempts_step():

@@ -94,3 +94,16 @@ def test_a_reader_that_leaves_early_is_no_error(files, command):
 )
 def test_hints(value, hint):
     assert hint_of(value) == hint
+
+
+def test_why_names_the_evidence_of_a_retry_and_the_attribute_of_a_near_miss(files):
+    calls = [
+        span(n, 1, "fetch", attributes={"order": 7, "lease": lease}, failed=n < 4)
+        for n, lease in ((2, "a"), (3, "a"), (4, "b"))
+    ]
+    lines = drawn(files, request(span(1), *calls), flags=["--why"])
+    assert [line.lstrip("│ ") for line in lines if "a retry:" in line] == [
+        "a retry: the same request 5.0 ms after a failure of an unknown kind",
+        "not a retry: lease differs from the failed call's",
+    ]
+    assert b"differs" not in converted([span(1), *calls])

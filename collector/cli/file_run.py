@@ -33,6 +33,7 @@ def run_over(
     take: Callable[[list[OutboxEntry]], None],
     *,
     prints: bool,
+    explains: bool = False,
     finish: Callable[[], bool] = lambda: True,
 ) -> bool:
     """Returns whether all went well.
@@ -42,7 +43,7 @@ def run_over(
     """
     sizes = [source.size for source in sources]
     total = None if None in sizes else sum(filter(None, sizes))
-    with _exit_on_sigterm(), Conversion(settings, LogWithoutTallies()) as conversion:
+    with _exit_on_sigterm(), Conversion(settings, LogWithoutTallies(), explains=explains) as conversion:
         with progress_bar("reading", total) as advance:
             faults = read_sources(sources, conversion, advance)
         saved = conversion.saved_records.count

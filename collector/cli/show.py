@@ -1,11 +1,21 @@
+from dataclasses import dataclass
+
 from collector.cli import file_run
 from collector.cli.display.terminal import escape_what_stdout_cannot_show
 from collector.cli.flags import Given
 from collector.history.files import find_sources
+from otel_bridge.configuration import setting, switch
 from otel_bridge.settings import GraphSettings
 
 SUMMARY = "Draw trace files as trees in the terminal."
-SETTINGS = (GraphSettings,)
+
+
+@dataclass(frozen=True)
+class ShowSettings:
+    why: bool = setting(False, switch, "say why each retry was grouped, and why each near miss was not")
+
+
+SETTINGS = (ShowSettings, GraphSettings)
 add_operands = file_run.add_operands
 
 
@@ -17,6 +27,11 @@ def run(given: Given) -> int:
     escape_what_stdout_cannot_show()
     drawing = Drawing()
     succeeded = file_run.run_over(
-        sources, settings, drawing.draw, prints=True, finish=lambda: not drawing.faults
+        sources,
+        settings,
+        drawing.draw,
+        prints=True,
+        explains=given.settings(ShowSettings).why,
+        finish=lambda: not drawing.faults,
     )
     return 0 if succeeded else 1

@@ -25,8 +25,8 @@ _ADMIT_BYTES = 4 << 20
 
 
 class Conversion:
-    def __init__(self, settings: GraphSettings, log: ThrottledLog) -> None:
-        self._assembler = Assembler(settings, WaitSettings())
+    def __init__(self, settings: GraphSettings, log: ThrottledLog, *, explains: bool = False) -> None:
+        self._assembler = Assembler(settings, WaitSettings(), explains=explains)
         self._log = log
         self._scratch = tempfile.TemporaryDirectory(prefix="otel-bridge-")
         self.store = Store(Path(self._scratch.name), DiskBudget(_UNBOUNDED), durable=False)

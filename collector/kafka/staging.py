@@ -78,6 +78,7 @@ class Staging:
                 _force_derived_graph_ids(Traces(pipeline.store), doubted, counters)
             for partition in resolved:
                 del self.staged[partition]
+            pipeline.requests.after_admitting(counters)
         self._report(kept, doubted)
 
     def close(self) -> None:

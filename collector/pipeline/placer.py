@@ -24,7 +24,7 @@ class Placer:
 
     def place_due(self, now: float, *, early: bool = False) -> bool:
         """Whether any trace was due. `early` takes the next ones as if they were, to free space."""
-        if rows := self._traces.due_by(END_OF_TIME if early else now):
+        if rows := self._traces.due_at(END_OF_TIME if early else now):
             self._place_slice(rows, now)
         return bool(rows)
 

@@ -3,9 +3,8 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from collector.otlp.requests import ParsedRequest, TooLarge
@@ -75,18 +74,20 @@ class RequestQueue:
                     results = self._admission.admit([q.request for q in taken], self._store.clock, counters)
                 for queued, result in zip(taken, results, strict=True):
                     queued.answer.set_result(result)
+                taken.clear()
+                self.after_admitting(counters)
         except Exception as error:
             self._backpressure.refuse(reason := f"the store cannot be written: {error}")
             for queued in taken:
                 queued.answer.set_exception(Busy(reason))
             raise
 
-    @contextmanager
-    def admitting(self) -> Iterator[StoreCounters]:
+    def admitting(self) -> AbstractContextManager[StoreCounters]:
         """A transaction in which to admit, at the time `store.clock`. It needs the engine's lock."""
         self._store.clock = self._clock.now()
-        with self._store.transaction() as counters:
-            yield counters
+        return self._store.transaction()
+
+    def after_admitting(self, counters: StoreCounters) -> None:
         self._backpressure.measure()
         counters.report_losses(self._log)
         if counters.spans.waiting and not self._has_explained_waits:

@@ -15,7 +15,8 @@ from otel_bridge.configuration import (
     token,
 )
 from otel_bridge.errors import SettingError
-from otel_bridge.settings import Patterns, caseless_glob
+from otel_bridge.settings import Patterns
+from otel_bridge.span_rules import caseless_glob
 
 
 def address_or_off(written: Any) -> Address | None:

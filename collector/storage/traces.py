@@ -67,7 +67,7 @@ class Traces:
         due: float | None = self._store.run("SELECT min(due) FROM traces WHERE due IS NOT NULL")[0][0]
         return due
 
-    def due_by(self, time: float) -> list[TraceRow]:
+    def due_at(self, time: float) -> list[TraceRow]:
         """A slice of the traces that are due, earliest first."""
         return self._slice("due <= ? ORDER BY due", time)
 

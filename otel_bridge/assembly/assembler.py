@@ -36,8 +36,10 @@ class Trace:
 
 
 class Assembler:
-    def __init__(self, graph: GraphSettings, waits: WaitSettings, *, in_process: bool = False) -> None:
-        self._rules = Rules(graph)
+    def __init__(
+        self, graph: GraphSettings, waits: WaitSettings, *, in_process: bool = False, explains: bool = False
+    ) -> None:
+        self._rules = Rules(graph, explains)
         self._waits = waits
         self._in_process = in_process
         self._settle = 0.0 if in_process else waits.settle
@@ -63,12 +65,17 @@ class Assembler:
 
         entries: list[OutboxEntry] = []
         if spans:
-            tree = Tree(spans, ledger, in_process=self._in_process, may_have_cycles=len(spans) > anchored)
+            has_orphans = len(spans) > anchored
+            tree = Tree(spans, ledger, in_process=self._in_process, may_have_cycles=has_orphans)
+            positioner = Positioner(tree, waiting, ledger, self._rules, counters)
             for number, records in sorted(
-                Positioner(tree, waiting, ledger, self._rules, counters).run().items()
+                positioner.run(may_defer=now < END_OF_TIME and not has_orphans).items()
             ):
                 graph = ledger.graphs[number]
                 entries += outbox_entries(graph.graph_id, records, not graph.closed)
+            if positioner.deferred:
+                waiting.add_spans(positioner.deferred, ledger, counters)
+                trace.due = trace.orphans_due = self._orphans_due(trace)
             self._count_conflicts(trace)
         if not waiting.spans:
             dues = self._expire_logs(trace, now, counters), self._close(trace, now, entries, counters)

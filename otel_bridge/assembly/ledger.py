@@ -67,8 +67,13 @@ class Candidate(msgspec.Struct, array_like=True):
     end_ns: int
     failed: bool
     evidence: Evidence
-    # A span of the same name ran beside it, as in a pool of workers.
+    # The same call ran beside it, as in a pool of workers.
     crowded: bool = False
+    span_id: str = ""
+    # Since the attempt before it.
+    pause_ns: int = 0
+    # It consumed the one message that its parent sent.
+    is_sole_message: bool = False
 
 
 class Ledger(msgspec.Struct, array_like=True):
@@ -78,7 +83,7 @@ class Ledger(msgspec.Struct, array_like=True):
     # Spans left out before they ended, and the counter to raise when they do: `spans.lost.step_cap`.
     unended: dict[str, str] = {}
     candidates: dict[str, list[Candidate]] = {}
-    # The parent id and name of spans that a later span might continue.
+    # The parent id and call name of spans that a later span might continue.
     watched: set[tuple[str, str]] = set()
     # The span with no parent, once it is placed. Orphans hang from it.
     true_root_id: str | None = None

@@ -14,21 +14,22 @@ from otel_bridge.assembly.ledger import (
     Node,
     OpenStep,
 )
-from otel_bridge.assembly.retries import RetryMatcher, Verdict
+from otel_bridge.assembly.outcomes import Outcomes
+from otel_bridge.assembly.retries import Match
 from otel_bridge.assembly.rules import Rules
 from otel_bridge.assembly.tree import Tree, derived_id
 from otel_bridge.assembly.waiting import Waiting
 from otel_bridge.assembly.writing import Writer
-from otel_bridge.conventions.shapes import Shape
+from otel_bridge.conventions.entries import Entry
 from otel_bridge.counters import Counters, Reason
 from otel_bridge.records import paths
 from otel_bridge.records.kinds import STEP_CAP, Record, trace_open
-from otel_bridge.spans import ENDED, MISSING, LogRecord, Span
+from otel_bridge.spans import ENDED, ERROR, MISSING, LogRecord, Span
 
 SPAN_CAP = 100_000
 MAX_DEPTH = 256
 _DEEPEST_PARENT = MAX_DEPTH * paths.ORDINAL_DIGITS
-_FIRST_ATTEMPT = Verdict(None, False)
+_NO_MATCH = Match()
 
 
 class Positioner:
@@ -44,51 +45,56 @@ class Positioner:
         self._counters = counters
         self._records: dict[int, list[Record]] = defaultdict(list)
         self._writer = Writer(ledger, rules.translator, self._records, counters)
-        self._matcher = RetryMatcher(ledger, observe=rules.settings.observe_retries)
         self._may_leave_out = rules.has_filters or len(ledger.nodes) + len(tree.spans) > SPAN_CAP
-        self._shapes: list[Shape] = []
-        self._failed: list[bool] = []
-        self._tagged: set[str] = set()
-        # Evidence is costly, so it is read only for same-named siblings of a failed or counted span.
-        shapes, has_rules = rules.translator.shapes, bool(rules.settings.retry_rules)
-        for span in tree.spans:
-            shape = shapes[tuple(span.attributes)]
-            failed = shape.failed(span)
-            self._shapes.append(shape)
-            self._failed.append(failed)
-            if shape.has_tags:
-                self._tagged.add(span.span_id)
-            if failed or shape.has_retry_keys or (has_rules and rules.evidence.rule_for(span)):
-                ledger.watched.add((span.parent_id, span.name))
+        shapes = rules.translator.shapes
+        self._shapes = [shapes[tuple(span.attributes)] for span in tree.spans]
+        self._tagged = {
+            span.span_id for span, shape in zip(tree.spans, self._shapes, strict=True) if shape.has_tags
+        }
+        self._outcomes = Outcomes(tree.spans, self._shapes, waiting, ledger, rules)
+        # The descendants of a running span that cannot be placed before it ends. They go on waiting.
+        self.deferred: list[Span] = []
 
-    def run(self) -> dict[int, list[Record]]:
+    def run(self, *, may_defer: bool) -> dict[int, list[Record]]:
         """The new records, by graph number."""
         spans, parents, nodes = self._tree.spans, self._tree.parents, self._ledger.nodes
+        unplaced: set[str] = set()
         for rank in self._tree.order():
             span = spans[rank]
-            nodes[span.span_id] = self._place(span, rank, nodes.get(parents[rank]))
+            if unplaced and parents[rank] in unplaced:
+                unplaced.add(span.span_id)
+                self.deferred.append(span)
+            elif node := self._place(span, rank, nodes.get(parents[rank]), may_defer):
+                nodes[span.span_id] = node
+            else:
+                unplaced.add(span.span_id)
         self._counters.spans.placed += self._writer.steps_written
         return self._records
 
-    def _place(self, span: Span, rank: int, parent: Node | None) -> Node:
-        ledger = self._ledger
+    def _place(self, span: Span, rank: int, parent: Node | None, may_defer: bool) -> Node | None:
+        """None for a running span that may turn out to be a retry. It is placed when it has ended."""
+        ledger, outcomes = self._ledger, self._outcomes
         logs = self._waiting.take_logs(span.span_id) if self._waiting.logs and span.state == ENDED else ()
         opened = ledger.open_steps.pop(span.span_id, None) if ledger.open_steps else None
         may_be_left_out = parent is None or parent.path in LEFT_OUT or self._may_leave_out
         if may_be_left_out and not opened and (left_out := self._leave_out(span, parent, logs)):
             return left_out
 
-        evidence, verdict = None, _FIRST_ATTEMPT
-        if (span.parent_id, span.name) in ledger.watched and span.state != MISSING:
-            evidence = self._rules.evidence.read(span, logs)
-            verdict = self._matcher.judge(span, evidence, may_join=bool(span.parent_id and not opened))
+        matcher = outcomes.matcher if span.span_id in outcomes.watched else None
+        match, declared = _NO_MATCH, False
+        if matcher:
+            match = matcher.match(span) if span.parent_id and not opened else _NO_MATCH
+            if match.is_undecided and may_defer:
+                return None
+            declared = matcher.is_declared(span, match)
         if opened:
-            attempt = self._complete(span, opened, verdict)
-        elif earlier := verdict.earlier:
+            attempt = self._complete(span, opened, declared)
+        elif match.earlier:
+            earlier = match.earlier.attempt
             attempt = Attempt(earlier.graph, earlier.path, earlier.number + 1, earlier.parent_name)
-            attempt.declared, attempt.evidence_name = verdict.declared, verdict.evidence_name
+            attempt.declared, attempt.evidence_name = declared, match.evidence_name
         elif parent is None:
-            attempt = Attempt(self._open_graph(span), paths.ROOT, 0, None, verdict.declared)
+            attempt = Attempt(self._open_graph(span), paths.ROOT, 0, None, declared)
         else:
             number, parent_path = parent.graph, parent.path
             graph = ledger.graphs[number]
@@ -97,16 +103,21 @@ class Positioner:
             graph.steps += 1
             ordinal = graph.next_ordinals.get(parent_path, 0)
             graph.next_ordinals[parent_path] = ordinal + 1
-            attempt = Attempt(number, paths.child(parent_path, ordinal), 0, parent.name, verdict.declared)
+            attempt = Attempt(number, paths.child(parent_path, ordinal), 0, parent.name, declared)
         if not opened:
             ledger.graphs[attempt.graph].spans += 1
 
         if span.state == ENDED:
-            failed, resource = self._failed[rank], span.origin.resource_key
+            failed, resource = span.span_id in outcomes.failed, span.origin.resource_key
             with_resource = not parent or parent.resource_key != resource
-            name = self._writer.complete(span, self._shapes[rank], logs, failed, with_resource, attempt)
-            if evidence:
-                self._matcher.remember(span, evidence, attempt, failed)
+            # The record's status is not the span's, so the span entry keeps that.
+            notes: Entry = {"status": "error"} if span.status == ERROR and not failed else {}
+            if matcher:
+                notes |= matcher.notes(span, attempt, match, explains=self._rules.explains)
+                matcher.remember(span, attempt, match)
+            name = self._writer.complete(
+                span, self._shapes[rank], logs, failed, with_resource, attempt, notes
+            )
         else:
             name, resource = self._writer.announce(span, attempt), 0
             ledger.open_steps[span.span_id] = OpenStep(attempt, span.state == MISSING)
@@ -114,9 +125,9 @@ class Positioner:
             return Node(attempt.graph, attempt.path[:_DEEPEST_PARENT], attempt.parent_name or name)
         return Node(attempt.graph, attempt.path, name, resource)
 
-    def _complete(self, span: Span, opened: OpenStep, verdict: Verdict) -> Attempt:
+    def _complete(self, span: Span, opened: OpenStep, declared: bool) -> Attempt:
         attempt = opened.attempt
-        attempt.declared |= verdict.declared
+        attempt.declared |= declared
         if not span.parent_id and self._ledger.true_root_id is None:
             self._ledger.true_root_id = self._ledger.graphs[attempt.graph].root_id
         return attempt

@@ -1,200 +1,214 @@
-"""Decides whether a span is the next attempt of an earlier one. When in doubt, it is not."""
+"""Decides whether a span is the next attempt of an earlier one.
 
-from collections.abc import Iterable
+The evidence, strongest first: the user's word, an identity, a counter, and `observation.py`.
+"""
+
 from typing import NamedTuple
 
+from otel_bridge.assembly import candidates
 from otel_bridge.assembly.ledger import Attempt, Candidate, Ledger
+from otel_bridge.assembly.observation import observe
+from otel_bridge.assembly.relatives import Relatives, first_difference
+from otel_bridge.assembly.run_shape import RunShape, ended_before, ran_beside_same_call
 from otel_bridge.conventions import retry_keys
+from otel_bridge.conventions.digests import Digests
+from otel_bridge.conventions.entries import Entry
 from otel_bridge.conventions.evidence import Evidence
-from otel_bridge.conventions.inputs import digest
-from otel_bridge.spans import ENDED, Span
+from otel_bridge.conventions.requests import CallKind
+from otel_bridge.spans import CONSUMER, PRODUCER, RUNNING, Span
 
-# A loop moves to its next item at once; code that retries nearly always sleeps first.
-PAUSE_NS = 3_000_000
+OBSERVATION = "observation"
+# The key of the span entry that `show --why` reads. It is in no record that is sent.
+WHY = "retry_why"
 # Between a tool call that asks for a retry and that retry, the model has a turn.
-MODEL_TURN_NS = 10_000_000
-# Node's SDK rounds start times down to the millisecond, so a retry can seem to start early.
-_ROUNDING_NS = 1_000_000
-# Each span is compared with this many. Older failures are shelved, and found again by their input.
-_MAX_CANDIDATES = 32
-_MAX_SHELVED_ALIKE = 1000
-_MESSAGE_IDS = ("messaging.message.id", "messaging.message_id")
+_MODEL_TURN_NS = 10_000_000
 
 
-class Verdict(NamedTuple):
-    earlier: Attempt | None
-    declared: bool
+class Match(NamedTuple):
+    """The candidate that a span continues, if any, and in plain words why or why not."""
+
+    earlier: Candidate | None = None
     evidence_name: str = ""
+    why: str = ""
+    follows_redirect: bool = False
+    # A running span has not recorded enough yet.
+    is_undecided: bool = False
 
 
 class RetryMatcher:
-    """Sees, in start order, the spans of one placing that a failure or a counter made of interest."""
+    """Is asked, in start order, about the spans of one placing that might be attempts."""
 
-    def __init__(self, ledger: Ledger, *, observe: bool) -> None:
+    def __init__(self, ledger: Ledger, relatives: Relatives, *, observes: bool) -> None:
         self._ledger = ledger
-        self._observe = observe
-        self._busy_until: dict[str, int] = {}
+        self._relatives = relatives
+        self._reader = relatives.reader
+        self._observes = observes
 
-    def judge(self, span: Span, evidence: Evidence, *, may_join: bool) -> Verdict:
+    def match(self, span: Span) -> Match:
+        """The candidate that it returns is taken out of the ledger."""
+        evidence = self._relatives.evidence(span)
+        recent = candidates.recent(self._ledger, self._key(span), lambda c: self._asked_like(c, span))
+        if not recent:
+            return Match()
         if evidence.retryable is False:
-            return Verdict(None, False)
-        key = _key(span, evidence)
-        candidates = self._ledger.candidates.get(key, [])
-        counted = evidence.count > 0 or evidence.is_repeat
-        declared = bool(evidence.retryable or evidence.declares_retry or counted)
-        if not may_join:
-            return Verdict(None, declared)
-        self._unshelve(key, evidence)
-        for candidate in candidates:
-            candidate.crowded |= not _ended_before(candidate, span)
-
+            return Match(why=f"{retry_keys.RETRYABLE} or a retry rule says that it is never retried")
         if evidence.user_key:
-            earlier, name = (candidates[-1] if candidates else None), retry_keys.RETRY_KEY
+            match = Match(recent[-1], retry_keys.RETRY_KEY, "the same retry key")
         elif evidence.identity:
-            earlier, name = _by_identity(candidates, span), evidence.library
-        elif counted:
-            earlier = _by_counter(candidates, span, evidence)
-            name = evidence.counter_key or retry_keys.TRANSPARENT_RETRY
-            if earlier and earlier.evidence.is_redirect:
-                candidates.remove(earlier)
-                return Verdict(None, bool(evidence.retryable))
-        elif earlier := _by_request(candidates, span):
-            name = retry_keys.RETRY_REQUESTED
+            match = _by_identity(recent, span, evidence)
         else:
-            earlier = self._by_observation(candidates, span, evidence)
-            name = retry_keys.RETRYABLE if evidence.retryable else "observation"
-        if earlier is None:
-            return Verdict(None, declared)
-        candidates.remove(earlier)
-        return Verdict(earlier.attempt, declared or name != "observation", name)
+            match = (
+                self._by_counter(recent, span, evidence)
+                or _by_request(recent, span)
+                or self._by_redelivery(recent, span)
+                or self._by_observation(recent, span, evidence)
+            )
+        if match.earlier:
+            recent.remove(match.earlier)
+        return match
 
-    def remember(self, span: Span, evidence: Evidence, attempt: Attempt, failed: bool) -> None:
+    def is_declared(self, span: Span, match: Match) -> bool:
+        """Whether something other than observation says that the span's step may be retried."""
+        evidence = self._relatives.evidence(span)
+        if evidence.retryable is not None:
+            return evidence.retryable
+        is_counted = (evidence.count > 0 or evidence.is_repeat) and not match.follows_redirect
+        return is_counted or evidence.declares_retry or match.evidence_name not in ("", OBSERVATION)
+
+    def notes(self, span: Span, attempt: Attempt, match: Match, *, explains: bool) -> Entry:
+        """What the entry of an ended span says about retries."""
+        evidence = self._relatives.evidence(span)
+        is_explained = match.follows_redirect or match.evidence_name == evidence.counter_key
+        hidden = self._reader.hidden_retries(
+            span, evidence, is_explained or 0 < evidence.count == attempt.number
+        )
+        notes: Entry = {"hidden_retries": hidden} if hidden else {}
+        if explains and match.why:
+            notes[WHY] = match.why
+        elif explains and attempt.number:
+            notes[WHY] = f"{attempt.evidence_name}, judged while it was running"
+        return notes
+
+    def remember(self, span: Span, attempt: Attempt, match: Match) -> None:
         """Makes an ended span a candidate, if anything could continue it."""
-        key = _key(span, evidence)
-        crowded = span.start_ns + _ROUNDING_NS < self._busy_until.get(key, 0)
-        self._busy_until[key] = max(span.end_ns, self._busy_until.get(key, 0))
-        if evidence.retryable is False or (evidence.identity and not failed and not evidence.user_key):
+        evidence = self._relatives.evidence(span)
+        candidate = Candidate(attempt, span.start_ns, span.end_ns, False, evidence, span_id=span.span_id)
+        candidate.failed = span.span_id in self._relatives.unsuccessful
+        candidate.is_sole_message = self._is_sole_message(span) or bool(
+            match.earlier and match.earlier.is_sole_message
+        )
+        may_continue = (
+            evidence.user_key or evidence.redelivers or evidence.is_redirect or evidence.counter_key
+        )
+        if candidate.failed:
+            candidate.crowded = ran_beside_same_call(span, self._relatives)
+            candidate.pause_ns = span.start_ns - match.earlier.end_ns if match.earlier else 0
+        elif not (may_continue or candidate.is_sole_message):
             return
-        candidates = self._ledger.candidates.setdefault(key, [])
-        candidates.append(Candidate(attempt, span.start_ns, span.end_ns, failed, evidence, crowded))
-        # One success is enough for a later counter to find; failures are worth more room.
-        candidates[:-1] = [c for c in candidates[:-1] if c.failed or not _ended_before(c, span)]
-        while len(candidates) > _MAX_CANDIDATES:
-            if (oldest := candidates.pop(0)).failed:
-                self._shelve(key, oldest)
+        candidates.add(self._ledger, self._key(span), candidate)
 
-    def _shelve(self, key: str, candidate: Candidate) -> None:
-        candidates, evidence = self._ledger.candidates, candidate.evidence
-        alike = candidates.setdefault(_shelf(key, evidence.inputs, evidence), [])
-        alike.append(candidate)
-        del alike[:-_MAX_SHELVED_ALIKE]
-        # A success may carry more than a failure, so the latest failure says which inputs to look up.
-        candidates[f"sample {key}"] = [candidate]
+    def _key(self, span: Span) -> str:
+        evidence, stored = self._relatives.evidence(span), self._ledger.candidates
+        # Format 1 kept the model's name in the key.
+        if stored and (key := candidates.key_of(span, span.name, evidence)) in stored:
+            return key
+        return candidates.key_of(span, self._reader.call_name(span), evidence)
 
-    def _unshelve(self, key: str, evidence: Evidence) -> None:
-        candidates = self._ledger.candidates
-        if sample := candidates.get(f"sample {key}"):
-            shelf = _shelf(key, sample[0].evidence.inputs, evidence)
-            if alike := candidates.get(shelf):
-                candidates[key].insert(0, alike.pop())
-                if not alike:
-                    del candidates[shelf]
+    def _asked_like(self, candidate: Candidate, span: Span) -> Digests:
+        """The span's request, in the form that the candidate's has."""
+        if candidate.evidence.kind is None:
+            return self._reader.read_as_format_1(span, self._relatives.logs(span))
+        return self._relatives.evidence(span).asked
 
-    def _by_observation(
-        self, candidates: list[Candidate], span: Span, evidence: Evidence
-    ) -> Candidate | None:
-        alike = [
-            candidate
-            for candidate in candidates
-            if candidate.failed
-            and not candidate.evidence.never_observed
-            and _ended_before(candidate, span)
-            and _same_input(candidate, span, evidence)
-        ]
-        counts_as_first = bool(evidence.counter_key)
-        if (self._observe or evidence.retryable) and not counts_as_first:
-            paused = [
-                c for c in alike if span.start_ns - c.end_ns >= PAUSE_NS or not _needs_pause(c, evidence)
-            ]
-            if paused:
-                return _likeliest(paused)
-        if alike and (evidence.hides_input or counts_as_first):
-            # The loop has moved on, so a later item must not pass for a retry after a pause.
-            candidates.remove(_likeliest(alike))
+    def _difference(self, candidate: Candidate, span: Span) -> str | None:
+        return first_difference(candidate.evidence.asked, self._asked_like(candidate, span))
+
+    def _by_counter(self, recent: list[Candidate], span: Span, evidence: Evidence) -> Match | None:
+        """A counter shows earlier tries, not that they have spans. So it never joins a success."""
+        if not (evidence.count or evidence.is_repeat):
+            return None
+        name = evidence.counter_key or retry_keys.TRANSPARENT_RETRY
+        expected = evidence.count if evidence.is_repeat else evidence.count - 1
+        previous = [c for c in recent if c.evidence.count == expected and c.start_ns <= span.start_ns]
+        ended = [c for c in previous if ended_before(c, span)]
+        if failed := [c for c in ended if c.failed and self._difference(c, span) is None]:
+            return Match(_likeliest(failed, evidence), name, f"{name} counts on from the failed attempt")
+        if redirects := [c for c in ended if c.evidence.is_redirect]:
+            recent.remove(_likeliest(redirects, evidence))
+            return Match(why=f"{name} counts a redirect", follows_redirect=True)
+        # The counter vouches for what may be new on each try: a query, or a custom span's attributes.
+        is_custom = evidence.kind is CallKind.CUSTOM
+        if failed := [
+            c for c in ended if c.failed and (is_custom or self._difference(c, span) == "url.query")
+        ]:
+            return Match(_likeliest(failed, evidence), name, f"{name} counts on from the failed attempt")
+        running = [c for c in previous if c.evidence.counter_key and not ended_before(c, span)]
+        hedged = [c for c in running if self._difference(c, span) is None]
+        if hedged and not (evidence.hides_input and name in retry_keys.HTTP_RESEND_COUNTERS):
+            return Match(hedged[-1], name, f"{name} counts on from a hedged attempt")
         return None
 
+    def _is_sole_message(self, span: Span) -> bool:
+        """Whether its parent sent just one message, which identifies a message that has no id."""
+        parent = self._relatives.get(span.parent_id) if span.kind == CONSUMER else None
+        if not parent or parent.kind != PRODUCER or "messaging.system" not in parent.attributes:
+            return False
+        return parent.attributes.get("messaging.batch.message_count") in (None, 1)
 
-def _key(span: Span, evidence: Evidence) -> str:
-    if evidence.user_key:
-        return f"{span.parent_id} key {evidence.user_key}"
-    if evidence.identity:
-        return f"{'' if evidence.nests else span.parent_id} id {evidence.identity.hex()} {span.name}"
-    return f"{span.parent_id} name {span.name}"
+    def _by_redelivery(self, recent: list[Candidate], span: Span) -> Match | None:
+        target = self._relatives.evidence(span).target
+        for candidate in recent:
+            is_same_consumer = candidate.evidence.target.get("service.name") == target.get("service.name")
+            is_later = candidate.is_sole_message and is_same_consumer and ended_before(candidate, span)
+            if is_later and self._observes and self._difference(candidate, span) is None:
+                return Match(candidate, OBSERVATION, "the same message, given to the same consumer again")
+        return None
 
-
-def _shelf(key: str, names: Iterable[str], evidence: Evidence) -> str:
-    return f"shelf {digest({name: evidence.inputs.get(name) for name in names}).hex()} {key}"
-
-
-def _ended_before(candidate: Candidate, span: Span) -> bool:
-    if candidate.end_ns <= span.start_ns:
-        return True
-    is_rounded = span.start_ns % _ROUNDING_NS == 0 and span.start_ns > candidate.start_ns
-    return is_rounded and candidate.end_ns - span.start_ns < _ROUNDING_NS
-
-
-def _same_input(candidate: Candidate, span: Span, evidence: Evidence) -> bool:
-    # A running span may not have its input yet, so it must show all that the earlier one did.
-    absent_is_same = span.state == ENDED
-    return all(
-        evidence.inputs[name] == digest if name in evidence.inputs else absent_is_same
-        for name, digest in candidate.evidence.inputs.items()
-    )
-
-
-def _needs_pause(candidate: Candidate, evidence: Evidence) -> bool:
-    return (evidence.hides_input or candidate.crowded) and not evidence.retryable
-
-
-def _likeliest(candidates: list[Candidate]) -> Candidate:
-    """The latest; or, of workers that failed side by side, the first to begin."""
-    latest = candidates[-1]
-    return next(c for c in candidates if c is latest or c.end_ns > latest.start_ns)
-
-
-def _by_identity(candidates: list[Candidate], span: Span) -> Candidate | None:
-    return next((c for c in reversed(candidates) if c.failed and c.start_ns <= span.start_ns), None)
-
-
-def _by_request(candidates: list[Candidate], span: Span) -> Candidate | None:
-    asking = [
-        c for c in candidates if c.evidence.requests_retry and span.start_ns - c.end_ns >= MODEL_TURN_NS
-    ]
-    return _likeliest(asking) if asking else None
+    def _by_observation(self, recent: list[Candidate], span: Span, evidence: Evidence) -> Match:
+        failed = [c for c in recent if c.failed and not c.evidence.never_observed]
+        ended = [c for c in failed if ended_before(c, span)]
+        alike = [c for c in ended if self._difference(c, span) is None]
+        if not alike:
+            if ended:
+                part = self._reader.source_of(self._difference(ended[-1], span) or "", span)
+                return Match(why=f"{part} differs from the failed call's")
+            return Match(why="it began before the failed call ended" if failed else "")
+        if not (self._observes or evidence.retryable):
+            return Match(why="observe-retries is off")
+        earlier = _likeliest(alike, evidence)
+        if span.state == RUNNING and earlier.evidence.asked.keys() - self._asked_like(earlier, span).keys():
+            return Match(is_undecided=True)
+        if evidence.retryable and not (evidence.counter_key and not evidence.count):
+            return Match(
+                earlier, retry_keys.RETRYABLE, "it is declared retryable, and the request is the same"
+            )
+        observed = observe(earlier, span, evidence, RunShape(earlier, span, self._relatives))
+        if observed.is_retry:
+            return Match(earlier, OBSERVATION, observed.why)
+        if not observed.keeps_candidate:
+            recent.remove(earlier)  # The run has moved on, so a later call must not pass for its retry.
+        return Match(why=observed.why)
 
 
-def _is_another_message(earlier: Evidence, later: Evidence) -> bool:
-    shared = (key for key in _MESSAGE_IDS if key in earlier.inputs and key in later.inputs)
-    return any(earlier.inputs[key] != later.inputs[key] for key in shared)
+def _likeliest(alike: list[Candidate], evidence: Evidence) -> Candidate:
+    """Preferably on the same host: the latest, or the first of those that failed side by side."""
+    alike = [c for c in alike if first_difference(c.evidence.target, evidence.target) is None] or alike
+    latest = alike[-1]
+    return next(c for c in alike if c is latest or c.end_ns > latest.start_ns)
 
 
-def _by_counter(candidates: list[Candidate], span: Span, evidence: Evidence) -> Candidate | None:
-    def fit(candidate: Candidate) -> tuple[bool, bool, bool] | None:
-        earlier = candidate.evidence
-        same_input = _same_input(candidate, span, evidence)
-        expected = evidence.count if evidence.is_repeat else evidence.count - 1
-        if earlier.count > expected or candidate.start_ns > span.start_ns:
-            return None
-        counts_on = bool(earlier.counter_key) and earlier.count == expected
-        if not (same_input or candidate.failed or earlier.is_redirect or counts_on):
-            return None
-        if not same_input and _is_another_message(earlier, evidence):
-            return None
-        # Hedged gRPC attempts overlap; anything else that does is another call.
-        if not (_ended_before(candidate, span) or (earlier.counter_key and same_input)):
-            return None
-        return earlier.count == expected, same_input and candidate.failed, earlier.is_redirect or same_input
+def _by_identity(recent: list[Candidate], span: Span, evidence: Evidence) -> Match:
+    for candidate in reversed(recent):
+        # One that overlaps a success is more likely a second subscriber, or a second instrumentation.
+        is_redelivery = evidence.redelivers and (ended_before(candidate, span) or evidence.count > 0)
+        if candidate.start_ns <= span.start_ns and (candidate.failed or is_redelivery):
+            return Match(candidate, evidence.library, f"the same {evidence.library} id")
+    return Match()
 
-    fits = [(found, candidate) for candidate in candidates if (found := fit(candidate))]
-    best = max((found for found, _ in fits), default=None)
-    return _likeliest([candidate for found, candidate in fits if found == best]) if fits else None
+
+def _by_request(recent: list[Candidate], span: Span) -> Match | None:
+    asking = [c for c in recent if c.evidence.requests_retry and span.start_ns - c.end_ns >= _MODEL_TURN_NS]
+    if not asking:
+        return None
+    earlier = _likeliest(asking, asking[-1].evidence)
+    return Match(earlier, retry_keys.RETRY_REQUESTED, "the failed call asked the model to try again")

@@ -9,7 +9,9 @@ _ROUTE_KEYS = ("http.route", "url.path", "http.target")
 
 
 class Rules:
-    def __init__(self, settings: GraphSettings) -> None:
+    def __init__(self, settings: GraphSettings, explains: bool) -> None:
+        # Whether span entries say in words why a span is a retry, or why not.
+        self.explains = explains
         self.settings = settings
         self.translator = Translator(settings)
         self.evidence = EvidenceReader(settings, self.translator.shapes)

@@ -102,8 +102,12 @@ class Waiting:
                 else:
                     counters.logs.duplicate += 1
 
+    def logs_of(self, span_id: str) -> list[LogRecord]:
+        return [log for _, log in sorted(self.logs.get(span_id, {}).items())]
+
     def take_logs(self, span_id: str) -> list[LogRecord]:
-        records = [log for _, log in sorted(self.logs.pop(span_id, {}).items())]
+        records = self.logs_of(span_id)
+        self.logs.pop(span_id, None)
         self.weight -= sum(log.weight for log in records)
         return records
 

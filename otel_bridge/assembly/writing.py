@@ -54,18 +54,21 @@ class Writer:
         failed: bool,
         with_resource: bool,
         attempt: Attempt,
+        notes: Entry,
     ) -> str:
-        """Writes a `step` after the values that it is first to use, and returns its name."""
+        """Writes a `step` after the values that it is first to use, and returns its name.
+
+        `notes` join the span entry.
+        """
         graph = self._graphs[attempt.graph]
         started_us = span.start_ns // 1000 - graph.zero_us
         duration_us = (span.end_ns - span.start_ns) // 1000
-        notes: Entry | None = None
         if started_us < 0 or duration_us < 0:
-            notes = {"start_time_unix_nano": span.start_ns, "end_time_unix_nano": span.end_ns}
+            notes |= {"start_time_unix_nano": span.start_ns, "end_time_unix_nano": span.end_ns}
             # With no start, the time since 1970 is not a duration.
             started_us, duration_us = max(0, started_us), max(0, duration_us) if span.start_ns else 0
         if attempt.evidence_name:
-            notes = {"retry_evidence": attempt.evidence_name, **(notes or {})}
+            notes["retry_evidence"] = attempt.evidence_name
         try:
             name, error_class, slots = self._translator.translate(
                 span, shape, logs, failed, notes, with_resource

@@ -5,23 +5,25 @@ from collections.abc import Sequence
 import msgspec
 
 from otel_bridge.conventions import retry_keys
+from otel_bridge.conventions.codes import as_text, http_status, whole_number
 from otel_bridge.conventions.dialects import genai
+from otel_bridge.conventions.digests import AttributeDigests, Digests, digest
 from otel_bridge.conventions.entries import entries_of
-from otel_bridge.conventions.inputs import Inputs, digest
-from otel_bridge.conventions.shapes import Shapes
-from otel_bridge.conventions.status import as_text, exception_of, http_status, whole_number
-from otel_bridge.settings import GraphSettings, RetryRule
-from otel_bridge.spans import Attributes, LogRecord, Span
+from otel_bridge.conventions.failures import COULD_PASS, Failure, failure_by_code, failure_of
+from otel_bridge.conventions.requests import CallKind, RequestReader
+from otel_bridge.conventions.retry_keys import AttemptCounter
+from otel_bridge.conventions.shapes import Shape, Shapes
+from otel_bridge.settings import GraphSettings
+from otel_bridge.span_rules import RetryRule
+from otel_bridge.spans import ENDED, SERVER, UNSET, Attributes, LogRecord, Span
 
 _WORDS = {"true": True, "1": True, "false": False, "0": False}
-# LangGraph raises these to hand over or to pause; what follows is not another try.
-_CONTROL_FLOW = ("ParentCommand", "GraphInterrupt")
 
 
 class Evidence(msgspec.Struct, array_like=True, gc=False):
     """Stored in the ledger, so it holds digests and no content."""
 
-    inputs: dict[str, bytes]
+    asked: Digests
     hides_input: bool
     # The user's word: True, False, or None where nothing was said.
     retryable: bool | None = None
@@ -36,53 +38,91 @@ class Evidence(msgspec.Struct, array_like=True, gc=False):
     requests_retry: bool = False
     declares_retry: bool = False
     never_observed: bool = False
+    # Format 1 ends here. Its evidence has no kind, and `asked` has a digest for each attribute.
+    kind: CallKind | None = None
+    target: Digests = {}
+    failure: Failure = Failure.UNKNOWN
+    try_number: int | None = None
+    redelivers: bool = False
 
 
 class EvidenceReader:
     def __init__(self, settings: GraphSettings, shapes: Shapes) -> None:
         self._rules = settings.retry_rules
-        self._counters = dict.fromkeys(settings.retry_counters, 0) | retry_keys.COUNTERS
+        self._counters = dict.fromkeys(settings.retry_counters, AttemptCounter()) | retry_keys.COUNTERS
+        self._ignored = settings.retry_ignore_keys
         self._shapes = shapes
 
     def rule_for(self, span: Span) -> RetryRule | None:
-        for rule in self._rules:
-            carried = rule.attribute is None or rule.attribute in span.attributes
-            if not (carried and rule.name.match(span.name)):
-                continue
-            if rule.value is None or rule.value.match(as_text(span.attributes[str(rule.attribute)])):
-                return rule
-        return None
+        return next((rule for rule in self._rules if rule.matches(span.name, span.attributes)), None)
 
-    def read(self, span: Span, logs: Sequence[LogRecord]) -> Evidence:
-        attributes = exception = span.attributes
-        if span.events or logs:
-            entries = entries_of(span, logs)
-            attributes, exception = genai.content_of(entries) | attributes, exception_of(span, entries)
-        raised = as_text(exception.get("exception.type", ""))
-        shape = self._shapes[tuple(attributes)]
-        inputs = shape.inputs = shape.inputs or Inputs(attributes, self._shapes.dialects)
-        evidence = Evidence(
-            inputs.digests(attributes, span.kind, span.start_ns),
-            inputs.are_hidden(attributes),
-            is_redirect=300 <= http_status(attributes) < 400,
-            requests_retry=retry_keys.RETRY_REQUESTED in attributes,
-            never_observed=span.name.endswith((" http send", " http receive"))
-            or raised.endswith(_CONTROL_FLOW),
+    def is_refusal(self, span: Span) -> bool:
+        """A server's 401 or 408 is no error of the server's, but it is no success either."""
+        if span.kind != SERVER or span.status != UNSET or failure_by_code(span.attributes) not in COULD_PASS:
+            return False
+        return not self._shapes[tuple(span.attributes)].status.rule_for(span)
+
+    def is_silent(self, span: Span) -> bool:
+        """Whether the span says nothing of its own outcome."""
+        status = self._shapes[tuple(span.attributes)].status
+        return (
+            span.status == UNSET and span.state == ENDED and not (status.has_signs or status.rule_for(span))
         )
-        evidence.declares_retry = (
-            evidence.requests_retry
-            or retry_keys.CELERY_RETRY_REASON in attributes
-            or bool(whole_number(attributes.get(retry_keys.HIDDEN_RETRIES)))
+
+    def call_name(self, span: Span) -> str:
+        """The span's name without its model's, so that `chat large` can fail over to `chat small`."""
+        key = self._shapes[tuple(span.attributes)].model_key
+        return span.name.replace(as_text(span.attributes[key]), "") if key else span.name
+
+    def read(self, span: Span, logs: Sequence[LogRecord], failed: bool) -> Evidence:
+        entries = entries_of(span, logs) if span.events or logs else ()
+        attributes = genai.content_of(entries) | span.attributes if entries else span.attributes
+        shape = self._shapes[tuple(attributes)]
+        request = self._requests(shape, attributes).read(span, attributes)
+        evidence = Evidence(
+            request.asked,
+            not request.is_whole,
+            is_redirect=300 <= http_status(attributes) < 400,
+            never_observed=span.name.endswith((" http send", " http receive")),
+            kind=request.kind,
+            target=request.target,
+            failure=failure_of(span, entries) if failed else Failure.UNKNOWN,
         )
         if shape.has_retry_keys or self._rules:
             self._read_users_word(span, evidence)
-            self._read_counter(attributes, evidence)
+            self._read_counters(attributes, evidence)
+        if shape.try_number_key and request.kind is CallKind.CUSTOM:
+            evidence.try_number = whole_number(attributes[shape.try_number_key])
         for library in shape.libraries:
             if identity := library.identify(span):
-                evidence.library, evidence.nests = library.name, library.nests
-                evidence.identity = digest(identity)
+                evidence.library, evidence.identity = library.name, digest(identity)
+                evidence.nests, evidence.redelivers = library.nests, library.redelivers
                 break
         return evidence
+
+    def read_as_format_1(self, span: Span, logs: Sequence[LogRecord]) -> Digests:
+        """What to compare with the evidence in a ledger of format 1."""
+        attributes = genai.content_of(entries_of(span, logs)) | span.attributes
+        keys = [key for key in attributes if not self._is_ignored(key)]
+        return AttributeDigests(keys).read(attributes, span.start_ns) | {"": digest(span.kind)}
+
+    def hidden_retries(self, span: Span, evidence: Evidence, counter_is_explained: bool) -> int:
+        """How many retries the span says it holds. An earlier attempt or a redirect explains a counter."""
+        may_be_total = evidence.counter_key and self._counters[evidence.counter_key].may_be_total
+        if may_be_total and evidence.count and not counter_is_explained:
+            return evidence.count
+        return max(0, whole_number(span.attributes.get(retry_keys.HIDDEN_RETRIES)) or 0)
+
+    def source_of(self, part: str, span: Span) -> str:
+        return self._requests(self._shapes[tuple(span.attributes)], span.attributes).source_of(part)
+
+    def _requests(self, shape: Shape, attributes: Attributes) -> RequestReader:
+        shape.requests = shape.requests or RequestReader(attributes, self._shapes.dialects, self._is_ignored)
+        return shape.requests
+
+    def _is_ignored(self, key: str) -> bool:
+        is_counter = key in self._counters or key == retry_keys.TRANSPARENT_RETRY
+        return is_counter or any(pattern.match(key) for pattern in self._ignored)
 
     def _read_users_word(self, span: Span, evidence: Evidence) -> None:
         attributes, rule = span.attributes, self.rule_for(span)
@@ -96,11 +136,15 @@ class EvidenceReader:
         if key not in (None, "") and said is not False:
             evidence.retryable, evidence.user_key = True, digest(key).hex()
 
-    def _read_counter(self, attributes: Attributes, evidence: Evidence) -> None:
-        for key, first in self._counters.items():
+    def _read_counters(self, attributes: Attributes, evidence: Evidence) -> None:
+        for key, counter in self._counters.items():
             if (number := whole_number(attributes.get(key))) is not None:
-                evidence.inputs.pop(key, None)
-                if not evidence.counter_key:
-                    evidence.counter_key, evidence.count = key, max(0, number - first)
-        evidence.inputs.pop(retry_keys.TRANSPARENT_RETRY, None)
+                evidence.counter_key, evidence.count = key, max(0, number - counter.first)
+                break
         evidence.is_repeat = as_text(attributes.get(retry_keys.TRANSPARENT_RETRY)).lower() == "true"
+        evidence.requests_retry = retry_keys.RETRY_REQUESTED in attributes
+        evidence.declares_retry = (
+            evidence.requests_retry
+            or retry_keys.CELERY_RETRY_REASON in attributes
+            or bool(whole_number(attributes.get(retry_keys.HIDDEN_RETRIES)))
+        )

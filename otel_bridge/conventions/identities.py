@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from otel_bridge.conventions.protocols import keys_like
 from otel_bridge.records.canonical import parse_structure
-from otel_bridge.spans import Span
+from otel_bridge.spans import CONSUMER, Span
 
 
 class Library(NamedTuple):
@@ -16,6 +16,8 @@ class Library(NamedTuple):
     identify: Callable[[Span], Any]
     # Whether a retry has another parent than the attempt before it.
     nests: bool = False
+    # Whether the same id after a success is a redelivery.
+    redelivers: bool = False
 
 
 def _celery(span: Span) -> Any:
@@ -40,8 +42,35 @@ def _langgraph(span: Span) -> Any:
     return metadata.get("langgraph_checkpoint_ns") if is_node else None
 
 
+_MESSAGE_ID = keys_like(
+    "messaging.message.id messaging.message_id messaging.kafka.offset messaging.kafka.message.offset",
+    "*.job.id *.job_id job.id job_id",
+)
+# With its id, these tell one message from another, and one consumer from another.
+_MESSAGE_SCOPE = keys_like(
+    "messaging.destination messaging.destination.name messaging.source.name *.queue.name",
+    "messaging.*partition messaging.*partition.id messaging.*group messaging.*group.name",
+    "messaging.*subscription.name messaging.operation messaging.operation.name messaging.operation.type",
+)
+
+
+def _message(span: Span) -> Any:
+    if span.kind != CONSUMER:
+        return None
+    attributes = span.attributes
+    ids = {key: value for key, value in attributes.items() if _MESSAGE_ID.fullmatch(key)}
+    # A message that is published again keeps its id, and gets another offset.
+    ids = {key: value for key, value in ids.items() if "offset" not in key and value not in ("", None)} or {
+        key: value for key, value in ids.items() if "offset" in key
+    }
+    scope = {key: value for key, value in attributes.items() if _MESSAGE_SCOPE.fullmatch(key)}
+    return ids and [ids, scope, span.origin.service]
+
+
+# The first that finds an id applies.
 LIBRARIES = (
-    Library("celery", keys_like("celery.action"), _celery, nests=True),
-    Library("temporal", keys_like("temporalActivityID"), _temporal),
+    Library("celery", keys_like("celery.action"), _celery, nests=True, redelivers=True),
+    Library("temporal", keys_like("temporalActivityID"), _temporal, redelivers=True),
     Library("langgraph", keys_like("metadata langfuse.observation.metadata *langgraph_*"), _langgraph),
+    Library("message", _MESSAGE_ID, _message, nests=True, redelivers=True),
 )

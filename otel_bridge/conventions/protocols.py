@@ -57,8 +57,6 @@ MODEL = Protocol(
 
 PROTOCOLS = (HTTP, DATABASE, RPC, MESSAGING, MODEL)
 
-HTTP_STATUS_KEYS = ("http.response.status_code", "http.status_code")
-
 # What a custom span says about its surroundings rather than its input.
 CIRCUMSTANCES = keys_like(
     "otel_bridge.* otel.* error error.* exception.* thread.* code.* logfire.* langfuse.* openinference.*",

@@ -1,20 +1,19 @@
 """What a set of attribute keys implies, worked out once for all the spans that share it."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
-from typing import Any
 
 from otel_bridge.conventions.dialects import DIALECTS
 from otel_bridge.conventions.dialects.dialect import Dialect, Source
 from otel_bridge.conventions.identities import LIBRARIES
-from otel_bridge.conventions.inputs import Inputs
 from otel_bridge.conventions.protocols import CIRCUMSTANCES, PROTOCOLS
-from otel_bridge.conventions.retry_keys import RETRY_KEYS
-from otel_bridge.conventions.status import FAILURE_SIGNS, is_failed_workflow
+from otel_bridge.conventions.requests import RequestReader, model_key
+from otel_bridge.conventions.retry_keys import RETRY_KEYS, TRY_NUMBER
+from otel_bridge.conventions.status import StatusReader
 from otel_bridge.records.canonical import pick
 from otel_bridge.settings import GraphSettings
-from otel_bridge.spans import ERROR, UNSET, Span
+from otel_bridge.span_rules import StatusRule
 
 # Of two keys for one tag, the first wins.
 TAGS_BY_KEY = {
@@ -28,18 +27,24 @@ class Shape:
     """Which attributes go to `input` and `output`, and which stay in the span entry."""
 
     __slots__ = (
-        "failure_signs",
         "has_retry_keys",
         "has_tags",
         "input",
-        "inputs",
         "libraries",
+        "model_key",
         "output",
+        "requests",
         "rest",
+        "status",
+        "try_number_key",
     )
 
     def __init__(
-        self, keys: Collection[str], dialects: Sequence[Dialect], retry_keys: frozenset[str]
+        self,
+        keys: Collection[str],
+        dialects: Sequence[Dialect],
+        retry_keys: frozenset[str],
+        status_rules: Sequence[StatusRule],
     ) -> None:
         self.input = _first_source(dialects, "input", keys)
         self.output = _first_source(dialects, "output", keys)
@@ -51,28 +56,22 @@ class Shape:
         else:
             self.input = self.input or _object_of([key for key in free if not CIRCUMSTANCES.fullmatch(key)])
         self.rest = self._unmoved(keys)
-        self.failure_signs: tuple[tuple[str, Callable[[Any], bool]], ...] = tuple(
-            (key, FAILURE_SIGNS[key]) for key in keys if key in FAILURE_SIGNS
-        )
+        self.status = StatusReader(keys, status_rules)
+        self.model_key = model_key(keys)
+        self.try_number_key = next(filter(TRY_NUMBER.fullmatch, keys), None)
         self.libraries = tuple(library for library in LIBRARIES if any(map(library.marks.fullmatch, keys)))
-        self.has_retry_keys = not retry_keys.isdisjoint(keys) or any(lib.nests for lib in self.libraries)
+        self.has_retry_keys = not retry_keys.isdisjoint(keys) or any(
+            library.redelivers for library in self.libraries
+        )
         self.has_tags = not TAGS_BY_KEY.keys().isdisjoint(keys)
         # Worked out when a span of this shape first takes part in a retry.
-        self.inputs: Inputs | None = None
+        self.requests: RequestReader | None = None
 
     def _unmoved(self, keys: Collection[str]) -> tuple[str, ...]:
         sources = [source for source in (self.input, self.output) if source]
         is_split = sum(source.is_half for source in sources) == 2
         moved = {key for source in sources if is_split or not source.is_half for key in source.keys}
         return tuple(sorted(key for key in keys if key not in moved))
-
-    def failed(self, span: Span) -> bool:
-        if span.status != UNSET:
-            return span.status == ERROR
-        for key, means_failure in self.failure_signs:
-            if means_failure(span.attributes[key]):
-                return True
-        return bool(span.events) and is_failed_workflow(span)
 
 
 class Shapes(dict[tuple[str, ...], Shape]):
@@ -83,6 +82,7 @@ class Shapes(dict[tuple[str, ...], Shape]):
         rule_keys = {key for rule in settings.retry_rules for key in (rule.attribute, rule.key) if key}
         self._retry_keys = RETRY_KEYS | frozenset(settings.retry_counters)
         self._rule_keys = frozenset(rule_keys)
+        self._status_rules = settings.status_rules
         self._characters = 0
 
     def __missing__(self, keys: tuple[str, ...]) -> Shape:
@@ -91,7 +91,7 @@ class Shapes(dict[tuple[str, ...], Shape]):
         if self._characters > _MAX_REMEMBERED_CHARACTERS:
             self.clear()
             self._characters = 0
-        shape = self[keys] = Shape(dict.fromkeys(keys), self.dialects, self._retry_keys)
+        shape = self[keys] = Shape(dict.fromkeys(keys), self.dialects, self._retry_keys, self._status_rules)
         shape.has_retry_keys |= not self._rule_keys.isdisjoint(keys)
         return shape
 

@@ -1,60 +1,128 @@
-"""Whether a span failed, and how."""
+"""Whether a span failed, and what its error was."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from otel_bridge.conventions.protocols import HTTP_STATUS_KEYS
-from otel_bridge.records.canonical import dump
-from otel_bridge.spans import Attributes, Span
-
-_GRPC_CODES = (
-    "OK CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS PERMISSION_DENIED "
-    "RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE UNIMPLEMENTED INTERNAL UNAVAILABLE "
-    "DATA_LOSS UNAUTHENTICATED"
+from otel_bridge.conventions.codes import (
+    HTTP_STATUS_KEYS,
+    RPC_STATUS_KEYS,
+    as_text,
+    grpc_name,
+    http_status,
+    rpc_status,
+    whole_number,
 )
-_GRPC_NAMES = dict(enumerate(_GRPC_CODES.split()))
-_GRPC_FAILURES = frozenset(_GRPC_NAMES.values()) - {"OK"}
+from otel_bridge.span_rules import StatusRule
+from otel_bridge.spans import CLIENT, ERROR, OK, SERVER, Attributes, Span
 
-
-def whole_number(value: Any) -> int | None:
-    """The value as an integer; Zipkin and some libraries write numbers as text."""
-    if type(value) is int:
-        return value
-    return int(value) if type(value) is str and value.isdecimal() and len(value) < 20 else None
-
-
-def as_text(value: Any) -> str:
-    return value if type(value) is str else dump(value).decode()
-
-
-def _grpc_failed(code: Any) -> bool:
-    return bool(whole_number(code)) or as_text(code) in _GRPC_FAILURES
-
-
-# For a span whose status is unset: attributes, and the values of each that mean failure.
-FAILURE_SIGNS: dict[str, Callable[[Any], bool]] = {
-    "error.type": bool,
-    **dict.fromkeys(HTTP_STATUS_KEYS, lambda code: 500 <= (whole_number(code) or 0) < 600),
-    "rpc.grpc.status_code": _grpc_failed,
-    "rpc.response.status_code": lambda code: as_text(code) in _GRPC_FAILURES,
-    "celery.state": lambda state: state in ("RETRY", "FAILURE"),
-    "langfuse.observation.level": lambda level: level == "ERROR",
+# With any other gRPC code, a server has done its job: the fault is the caller's. The conventions say that
+# of throttling too, but a throttled call was not served, so here it fails on both sides, as does HTTP 429.
+_SERVER_FAULTS = {
+    *("UNKNOWN", "DEADLINE_EXCEEDED", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS"),
+    "RESOURCE_EXHAUSTED",
 }
+# Exceptions with which frameworks pause, hand over, redirect or end an iteration.
+_CONTROL_FLOW = re.compile(
+    r"(?:[\w.]*\.)?(?:(?:Graph|Node)Interrupt|ParentCommand|GraphBubbleUp|_?ContinueAsNew\w*"
+    r"|CallDeferred|ApprovalRequired|WorkflowDone|WaitingForEvent|DelayedError|WaitingChildrenError"
+    r"|NEXT_REDIRECT|GeneratorExit|Stop(?:Async)?Iteration)\b"
+)
+_FAILURE_EVENT = re.compile(r"(?:job|task|message)[ ._]failed", re.IGNORECASE)
+_TYPE_KEYS = ("error.type", "error.kind", "error.class", "error.name")
+_CODE_KEYS = ("db.response.status_code", "error.code", "rpc.jsonrpc.error_code", "response_flags")
+_MESSAGE_KEYS = ("error.message", "celery.retry.reason", "langfuse.observation.status_message")
+_CLASS_IN_MESSAGE = re.compile(r"([\w.$]{0,200}(?:Error|Exception))[:(]")
+_SAYS_NOTHING = re.compile(
+    r"(?:builtins\.|java\.lang\.|System\.)?(?:Error|Exception)|_OTHER|\*(?:errors|fmt)\..*|-"
+)
 
 
-def is_failed_workflow(span: Span) -> bool:
-    """Temporal records a workflow's failure only as an exception on the span that marks its end."""
-    return span.name.startswith("CompleteWorkflow:") and any(
-        event.name == "exception" and "ContinueAsNew" not in as_text(event.attributes.get("exception.type"))
-        for event in span.events
+def _http_failed(code: Any, kind: int) -> bool:
+    status = whole_number(code) or 0
+    return status == 429 or (400 if kind == CLIENT else 500) <= status < 600
+
+
+def _rpc_failed(code: Any, kind: int) -> bool:
+    return grpc_name(code) in _SERVER_FAULTS if kind == SERVER else grpc_name(code) not in ("", "OK")
+
+
+def _error_type_failed(value: Any, kind: int) -> bool:
+    """A server's may only repeat a code that blames the caller."""
+    if kind == SERVER and 400 <= (whole_number(value) or 0) < 500:
+        return _http_failed(value, kind)
+    return (
+        _rpc_failed(value, kind)
+        if type(value) is str and value.isupper() and grpc_name(value)
+        else bool(value)
     )
 
 
-def http_status(attributes: Attributes) -> int:
-    for key in HTTP_STATUS_KEYS:
-        if key in attributes:
-            return whole_number(attributes[key]) or 0
-    return 0
+def _one_of(*words: str) -> Callable[[Any, int], bool]:
+    return lambda value, _: as_text(value).lower() in words
+
+
+# For a span whose status is unset: attributes, and whether a value means failure on a span of a kind.
+_FAILURE_SIGNS: dict[str, Callable[[Any, int], bool]] = {
+    **dict.fromkeys(HTTP_STATUS_KEYS, _http_failed),
+    **dict.fromkeys(RPC_STATUS_KEYS, _rpc_failed),
+    "error.type": _error_type_failed,
+    "rpc.jsonrpc.error_code": lambda code, kind: bool(code) and kind != SERVER,
+    "error": _one_of("true", "1"),
+    "otel.status_code": _one_of("error"),
+    "gen_ai.tool.status": _one_of("error"),
+    "celery.state": _one_of("retry", "failure"),
+    "langfuse.observation.level": _one_of("error"),
+}
+
+
+class StatusReader:
+    """For the spans that have one set of attribute keys."""
+
+    __slots__ = ("_rules", "_signs", "has_signs")
+
+    def __init__(self, keys: Collection[str], rules: Sequence[StatusRule]) -> None:
+        self._signs = tuple((key, _FAILURE_SIGNS[key]) for key in keys if key in _FAILURE_SIGNS)
+        self._rules = rules
+        self.has_signs = bool(self._signs)
+
+    def failed(self, span: Span) -> bool:
+        if self._rules and (rule := self.rule_for(span)):
+            return rule.failed
+        if span.status == OK:
+            return False
+        if span.status == ERROR or (span.events and _events_show_failure(span)):
+            return not _is_control_flow(span)
+        for key, means_failure in self._signs:
+            if means_failure(span.attributes[key], span.kind):
+                return not _is_control_flow(span)
+        return False
+
+    def rule_for(self, span: Span) -> StatusRule | None:
+        return next((rule for rule in self._rules if rule.matches(span.name, span.attributes)), None)
+
+
+def _events_show_failure(span: Span) -> bool:
+    """An exception event alone does not: it may have been handled."""
+    for event in span.events:
+        if event.name != "exception":
+            if _FAILURE_EVENT.fullmatch(event.name):
+                return True
+        elif (
+            as_text(event.attributes.get("exception.escaped")).lower() == "true"
+            or rpc_status(span.attributes) not in ("", "OK")
+            or (span.kind == CLIENT and not (http_status(span.attributes) or rpc_status(span.attributes)))
+            # Temporal records a workflow's failure only on the span that marks its end.
+            or span.name.startswith("CompleteWorkflow:")
+        ):
+            return True
+    return False
+
+
+def _is_control_flow(span: Span) -> bool:
+    raised = next((e.attributes for e in reversed(span.events) if e.name == "exception"), span.attributes)
+    said = raised.get("exception.type"), span.attributes.get("error.type"), span.status_message
+    return any(type(text) is str and _CONTROL_FLOW.match(text) for text in said)
 
 
 def exception_of(span: Span, entries: Sequence[dict[str, Any]]) -> Attributes:
@@ -72,21 +140,31 @@ def exception_of(span: Span, entries: Sequence[dict[str, Any]]) -> Attributes:
 def error_of(span: Span, entries: Sequence[dict[str, Any]]) -> dict[str, str]:
     """The error slot of a failed span. Its `type` is also the step's `error_class`."""
     attributes, exception = span.attributes, exception_of(span, entries)
+    messages = exception.get("exception.message"), span.status_message, *map(attributes.get, _MESSAGE_KEYS)
     error = {
-        "type": exception.get("exception.type") or attributes.get("error.type") or _code(attributes),
-        "message": exception.get("exception.message")
-        or span.status_message
-        or attributes.get("celery.retry.reason")
-        or attributes.get("langfuse.observation.status_message"),
-        "stacktrace": exception.get("exception.stacktrace"),
+        "type": _error_class(span, exception),
+        "message": next(filter(None, messages), None),
+        "stacktrace": exception.get("exception.stacktrace") or attributes.get("error.stack_trace"),
     }
     return {key: as_text(value) for key, value in error.items() if value}
 
 
-def _code(attributes: Attributes) -> str:
-    if (status := http_status(attributes)) >= 400:
-        return str(status)
-    for key in ("rpc.grpc.status_code", "rpc.response.status_code"):
-        if key in attributes and _grpc_failed(code := attributes[key]):
-            return _GRPC_NAMES.get(whole_number(code) or -1) or as_text(code)
-    return as_text(attributes.get("db.response.status_code") or "Error")
+def _error_class(span: Span, exception: Attributes) -> str:
+    attributes = span.attributes
+    raised = exception.get("exception.type")
+    if type(raised) is str and raised and not _SAYS_NOTHING.fullmatch(raised):
+        return raised
+    status, rpc = http_status(attributes), rpc_status(attributes)
+    in_message = _CLASS_IN_MESSAGE.match(span.status_message)
+    sources = (
+        raised,
+        *map(attributes.get, _TYPE_KEYS),
+        status >= 400 and status,
+        rpc != "OK" and rpc,
+        *map(attributes.get, _CODE_KEYS),
+        in_message and in_message[1],
+    )
+    names = [as_text(source) for source in sources if source]
+    return next((name for name in names if not _SAYS_NOTHING.fullmatch(name)), None) or next(
+        (name for name in names if name != "-"), "Error"
+    )

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from otel_bridge.conventions.codes import as_text
 from otel_bridge.conventions.dialects import genai
 from otel_bridge.conventions.entries import Entry, entries_of, span_entry
 from otel_bridge.conventions.redaction import Redactor, might_hold_default_secret
 from otel_bridge.conventions.shapes import TAGS_BY_KEY, Shape, Shapes
-from otel_bridge.conventions.status import as_text, error_of
+from otel_bridge.conventions.status import error_of
 from otel_bridge.records.canonical import pick, well_formed
 from otel_bridge.records.values import Captured, capture, capture_logs
 from otel_bridge.settings import GraphSettings

@@ -12,10 +12,11 @@ from collector.cli.display.outline import Node, Outline, outlines_of
 from collector.history.conversion import lines_of
 from collector.history.summary import counted
 from otel_bridge.assembly.outbox_entries import OutboxEntry
+from otel_bridge.assembly.retries import WHY
 from otel_bridge.assembly.tree import MISSING_NAME
 from otel_bridge.log import logger, printable
 
-_NAME_CHARACTERS, _HINT_CHARACTERS = 120, 80
+_NAME_CHARACTERS, _HINT_CHARACTERS, _WHY_CHARACTERS = 120, 80, 300
 
 # Text and its style.
 Part = tuple[str, str]
@@ -58,6 +59,10 @@ class Drawing:
         while pending:
             node, branch, indent, outer_service = pending.pop()
             yield from _line(branch, _row(outline, node, outer_service))
+            if why := node.span_entry.get(WHY):
+                verdict = "a retry" if node.record.attempt else "not a retry"
+                guide = indent + (guides.trunk if node.children else "   ")
+                yield from _line(guide, iter([(f"{verdict}: {_shown(str(why), _WHY_CHARACTERS)}", "yellow")]))
             service = node.span_entry.get("service")
             for position, child in enumerate(reversed(node.children)):
                 own, below = (guides.branch, guides.trunk) if position else (guides.last_branch, "   ")

@@ -2,7 +2,7 @@
 
 from collector.history.formats.building import KINDS, Item, Message
 from collector.otlp.json_reading import pairs_of
-from otel_bridge.conventions.status import whole_number
+from otel_bridge.conventions.codes import whole_number
 from otel_bridge.records.canonical import well_formed
 from otel_bridge.spans import ERROR, OK, UNSET, Attributes
 

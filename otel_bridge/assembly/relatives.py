@@ -1,0 +1,93 @@
+"""The parent, siblings and descendants of a span, among those that are placed with it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+
+from otel_bridge.conventions.digests import Digests
+from otel_bridge.conventions.evidence import Evidence, EvidenceReader
+from otel_bridge.conventions.failures import Failure
+from otel_bridge.spans import MISSING, LogRecord, Span
+
+# How far we look from one span, so that its cost does not grow with its trace.
+_REACH = 32
+
+
+def first_difference(earlier: Digests, later: Digests) -> str | None:
+    """What only one of them has is no difference: a success often records more than a failure."""
+    return next((part for part, digest in earlier.items() if later.get(part, digest) != digest), None)
+
+
+class Relatives:
+    def __init__(
+        self,
+        spans: Sequence[Span],
+        logs: Mapping[str, Sequence[LogRecord]],
+        unsuccessful: set[str],
+        reader: EvidenceReader,
+    ) -> None:
+        """`spans` are in start order. `unsuccessful` has the ids of those that failed or were refused."""
+        self.unsuccessful = unsuccessful
+        self.reader = reader
+        self._by_id: dict[str, Span] = {}
+        self._children: dict[str, list[Span]] = {}
+        self._positions: dict[str, int] = {}
+        for span in spans:
+            if span.state != MISSING:
+                siblings = self._children.setdefault(span.parent_id, [])
+                self._by_id[span.span_id], self._positions[span.span_id] = span, len(siblings)
+                siblings.append(span)
+        self._logs = logs
+        self._evidence: dict[str, Evidence] = {}
+
+    def get(self, span_id: str) -> Span | None:
+        return self._by_id.get(span_id)
+
+    def evidence(self, span: Span) -> Evidence:
+        if (evidence := self._evidence.get(span.span_id)) is None:
+            failed = span.span_id in self.unsuccessful
+            evidence = self._evidence[span.span_id] = self.reader.read(span, self.logs(span), failed)
+            if failed and evidence.failure is Failure.UNKNOWN and (cause := self.last_failure_in(span)):
+                evidence.failure = self.reader.read(cause, self.logs(cause), True).failure
+        return evidence
+
+    def logs(self, span: Span) -> Sequence[LogRecord]:
+        return self._logs.get(span.span_id, ())
+
+    def are_same_call(self, one: Span, other: Span) -> bool:
+        """Whether they asked the same, of any host or model."""
+        if one.name != other.name and self.reader.call_name(one) != self.reader.call_name(other):
+            return False
+        return first_difference(self.evidence(one).asked, self.evidence(other).asked) is None
+
+    def before(self, span: Span) -> list[Span]:
+        """The nearest siblings that began before it, in start order."""
+        siblings, position = self._children[span.parent_id], self._positions[span.span_id]
+        return siblings[max(0, position - _REACH) : position]
+
+    def after(self, span: Span) -> list[Span]:
+        siblings, position = self._children[span.parent_id], self._positions[span.span_id]
+        return siblings[position + 1 : position + 1 + _REACH]
+
+    def last_failure_in(self, span: Span) -> Span | None:
+        """The innermost failure among its last child, that child's last child, and so on."""
+        found = None
+        for _ in range(_REACH):
+            if not (children := self._children.get(span.span_id)):
+                break
+            span = children[-1]
+            if span.span_id in self.unsuccessful:
+                found = span
+            elif found or not self.reader.is_silent(span):
+                break
+        return found
+
+    def calls_in(self, span: Span) -> list[Span]:
+        """Its first descendants."""
+        return list(islice(self._descendants(span), _REACH))
+
+    def _descendants(self, span: Span) -> Iterator[Span]:
+        parents = [span]
+        for parent in parents:
+            for child in self._children.get(parent.span_id, ()):
+                parents.append(child)
+                yield child
