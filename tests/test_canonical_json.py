@@ -86,3 +86,15 @@ def test_a_shortened_logs_slot_is_still_json_with_its_span_entry(attributes, eve
     assert handle.state == "truncated"
     assert len(text) <= 4096
     assert json.loads(text)[0]["span_id"] == "s"
+
+
+@pytest.mark.parametrize("filler", ["x", '"', "\\", "\x01", "é", "😀", b"\xff"])
+@pytest.mark.parametrize("limit", range(1000, 1007))
+def test_json_over_the_limit_loses_only_the_ends_of_its_largest_strings(filler, limit):
+    value = [{"image": filler * 5000, "sound": filler * 3000}, {"question": "q" * 200, "n": 1}]
+    handle, text = capture(value, limit)
+    media, question = json.loads(text)
+    assert (handle.encoding, handle.state, question) == ("json", "truncated", value[1])
+    assert limit - 14 <= len(text) <= limit
+    assert all(string.endswith("…[cut]") for string in media.values())
+    assert type(filler) is bytes or set(media["image"].removesuffix("…[cut]")) == {filler}

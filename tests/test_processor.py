@@ -209,3 +209,16 @@ def test_a_retry_that_runs_longer_than_open_after_is_judged_by_its_request(app, 
     graph = app.after(0)
     assert [line for line in graph.outline() if "call" in line] == ["0.0 call", outline]
     assert (len(graph.steps), graph.lost) == (5, 0)
+
+
+def test_an_aggregate_that_ends_after_its_calls_were_placed_has_no_usage(app):
+    app, used = app(), {"gen_ai.usage.input_tokens": 3, "gen_ai.usage.output_tokens": 1}
+    with app.span("agent") as agent:
+        with app.span("cycle"):
+            app.after(3)
+            with app.span("chat", attributes=used):
+                pass
+            assert app.after(3).entry("chat")["usage"] == {"input_tokens": 3, "output_tokens": 1}
+        app.after(3)
+        agent.set_attributes(used)
+    assert "usage" not in app.after(0).entry("agent")

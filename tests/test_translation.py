@@ -204,3 +204,47 @@ def test_a_json_null_fills_its_slot():
 
 def test_a_vercel_tool_result_is_json_even_when_it_is_a_string():
     assert slots({"ai.toolCall.args": "{}", "ai.toolCall.result": '"sunny"'}) == ({}, "sunny")
+
+
+def test_an_image_does_not_push_the_question_out_of_the_slot():
+    prompt = json.dumps([{"image": "A" * 20_000}, {"text": "Which bird?"}])
+    image, question = slots({"gen_ai.input.messages": prompt}, max_slot=4096)[0]
+    assert (image["image"][-7:], question) == ("A…[cut]", {"text": "Which bird?"})
+
+
+@pytest.mark.parametrize(
+    ("input_key", "output_key"),
+    [
+        ("genkit:input", "genkit:output"),
+        ("gcp.vertex.agent.llm_request", "gcp.vertex.agent.llm_response"),
+        ("mastra.agent_run.input", "mastra.agent_run.output"),
+        ("spring.ai.tool.call.arguments", "spring.ai.tool.call.result"),
+        ("gen_ai.request.messages", "gen_ai.response.tool_calls"),
+        ("llm.openai.messages", "llm.openai.choices"),
+        ("llm.anthropic.messages", "llm.anthropic.content"),
+    ],
+)
+def test_content_under_a_frameworks_own_keys(input_key, output_key):
+    assert slots({input_key: '["asked"]', output_key: '["answered"]'}) == (["asked"], ["answered"])
+
+
+@pytest.mark.parametrize(
+    "blank",
+    [
+        {"output.value": ""},
+        {"output.value": "assistant: None"},
+        {"langfuse.observation.output": "null", "traceloop.entity.output": "{}"},
+        {"gen_ai.completion.0.role": "assistant", "gen_ai.completion.0.content": ""},
+    ],
+)
+def test_a_blank_answer_does_not_hide_the_tool_calls(blank):
+    graph = graph_of(span(1, attributes=blank | {"gen_ai.output.messages": '[{"name":"get_stock"}]'}))
+    assert graph.slot("s1", "output") == [{"name": "get_stock"}]
+    assert graph.entry("s1")["attributes"] == blank
+
+
+def test_a_blank_attribute_does_not_hide_tool_calls_beside_a_choices_message():
+    calls = [{"id": "c", "function": {"name": "get_stock", "arguments": "{}"}}]
+    choice = log(1, {"message": {}, "tool_calls": calls}, 11, event_name="gen_ai.choice")
+    [message] = slots({"gen_ai.output.messages": "[]"}, choice)[1]
+    assert message["parts"] == [{"type": "tool_call", "id": "c", "name": "get_stock", "arguments": {}}]

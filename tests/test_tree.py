@@ -3,7 +3,7 @@ import pytest
 from otel_bridge.assembly import positions
 from support.assembly import converted, graph_of
 from support.graphs import graphs_of, only_graph
-from support.otlp import LOCAL_PARENT, REMOTE_PARENT, TRACE_ID, at, span
+from support.otlp import LOCAL_PARENT, REMOTE_PARENT, TRACE_ID, at, request, span
 
 SERVER = 2
 
@@ -136,3 +136,39 @@ def test_a_rule_drops_whole_traces_by_their_root():
     other = [span(1, trace=7), span(2, 1, "/healthz", trace=7)]
     graph = only_graph(converted(health, other, drop_traces="/healthz"))
     assert graph.outline() == ["0 s1", "0.0 /healthz"]
+
+
+def served(number, parent, platform="gcp_cloud_run"):
+    return request(span(number, parent, kind=SERVER), resource={"cloud.platform": platform})
+
+
+def test_a_platforms_own_hop_is_no_loss():
+    graph = only_graph(converted(served(1, 91), served(2, 92)))
+    assert (graph.outline(), graph.lost) == (["0 s1", "0.0 s2"], 0)
+    graph = only_graph(converted([span(1)], served(2, 92), [span(3, 93)]))
+    assert (graph.outline()[:2], graph.lost) == (["0 s1", "0.0 s2"], 1)
+    assert only_graph(converted(served(1, 91, "aws_ec2"), served(2, 92, "aws_ec2"))).lost == 2
+
+
+def test_a_service_behind_a_platforms_hop_joins_the_graph_when_it_comes_late(timeline):
+    timeline = timeline()
+    for number in (1, 2):
+        timeline.send(span(number, 90 + number, kind=SERVER), resource={"cloud.platform": "gcp_cloud_run"})
+        timeline.wait(120)
+    assert (timeline.graph.outline(), timeline.graph.lost) == (["0 s1", "0.0 s2"], 0)
+
+
+@pytest.mark.parametrize("wrong", [at(0) // 10**9, at(0) // 1000, at(0) * 2, 2**63 - 1])
+@pytest.mark.parametrize("fields", [["start"], ["end"], ["start", "end"]])
+@pytest.mark.parametrize("number", [1, 2])
+def test_one_span_in_the_wrong_unit_neither_moves_nor_stretches_the_graph(number, fields, wrong):
+    times = {f"{field}_time_unix_nano": wrong for field in fields}
+    graph = graph_of(*(span(n, n - 1, **(times if n == number else {})) for n in (1, 2)))
+    assert graph.opening["started_at"].startswith("2025-06-15T15:06:40.0")
+    assert all(step["started_us"] + step["duration_us"] <= 15_000 for step in graph.steps.values())
+    assert times.items() <= graph.entry(f"s{number}").items()
+
+
+def test_a_lone_span_in_microseconds_keeps_its_date():
+    graph = graph_of(span(1, start_time_unix_nano=at(10) // 1000, end_time_unix_nano=at(15) // 1000))
+    assert graph.opening["started_at"] == "2025-06-15T15:06:40.010Z"

@@ -76,6 +76,17 @@ class Candidate(msgspec.Struct, array_like=True):
     is_sole_message: bool = False
 
 
+class Call(msgspec.Struct, array_like=True):
+    """A model call whose tokens were counted."""
+
+    span_id: str
+    start_ns: int
+    end_ns: int
+    response_id: str
+    # The instrumentation scopes that have reported it.
+    scopes: list[str]
+
+
 class Ledger(msgspec.Struct, array_like=True):
     graphs: list[Graph] = []
     nodes: dict[str, Node] = {}
@@ -91,6 +102,11 @@ class Ledger(msgspec.Struct, array_like=True):
     refused: int = 0
     # The numbers of the graphs whose trace-close is still to be built.
     unclosed: list[int] = []
+    # Model calls, by their input and output tokens.
+    calls: dict[str, list[Call]] = {}
+    # Of the open steps: how much their descendants said of model calls, and which are tools.
+    reported_below: dict[str, int] = {}
+    running_tools: set[str] = set()
 
     def has_running_steps(self) -> bool:
         return any(not step.is_placeholder for step in self.open_steps.values())
@@ -99,7 +115,7 @@ class Ledger(msgspec.Struct, array_like=True):
         """Keeps what open steps need to be completed, and to be given further children."""
         kept = {*self.open_steps, *self.unended, self.true_root_id, *(graph.root_id for graph in self.graphs)}
         self.nodes = {span_id: node for span_id, node in self.nodes.items() if span_id in kept}
-        self.candidates, self.watched = {}, set()
+        self.candidates, self.watched, self.calls = {}, set(), {}
         paths = {node.path for node in self.nodes.values()}
         for graph in self.graphs:
             graph.next_ordinals = {path: n for path, n in graph.next_ordinals.items() if path in paths}

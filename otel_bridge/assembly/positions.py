@@ -17,10 +17,13 @@ from otel_bridge.assembly.ledger import (
 from otel_bridge.assembly.outcomes import Outcomes
 from otel_bridge.assembly.retries import Match
 from otel_bridge.assembly.rules import Rules
+from otel_bridge.assembly.times import time_zero_ns
 from otel_bridge.assembly.tree import Tree, derived_id
+from otel_bridge.assembly.usage import CallFinder
 from otel_bridge.assembly.waiting import Waiting
 from otel_bridge.assembly.writing import Writer
 from otel_bridge.conventions.entries import Entry
+from otel_bridge.conventions.usage import report_of
 from otel_bridge.counters import Counters, Reason
 from otel_bridge.records import paths
 from otel_bridge.records.kinds import STEP_CAP, Record, trace_open
@@ -52,8 +55,21 @@ class Positioner:
             span.span_id for span, shape in zip(tree.spans, self._shapes, strict=True) if shape.has_tags
         }
         self._outcomes = Outcomes(tree.spans, self._shapes, waiting, ledger, rules)
+        self._calls = self._call_finder()
         # The descendants of a running span that cannot be placed before it ends. They go on waiting.
         self.deferred: list[Span] = []
+
+    def _call_finder(self) -> CallFinder | None:
+        """None if no span says anything of a model call."""
+        reports, rules, waiting_logs = {}, self._rules, self._waiting.logs
+        for span, shape in zip(self._tree.spans, self._shapes, strict=True):
+            if shape.may_report_call or span.events or (waiting_logs and span.span_id in waiting_logs):
+                logs = [log for _, log in sorted(waiting_logs.get(span.span_id, {}).items())]
+                report = report_of(span, logs, shape.may_report_call)
+                # A filtered span has no entry, so its tokens are left to a span that repeats them.
+                if report and not (rules.has_filters and span.parent_id and rules.filters(span)):
+                    reports[span.span_id] = report
+        return CallFinder(self._tree, self._ledger, reports) if reports else None
 
     def run(self, *, may_defer: bool) -> dict[int, list[Record]]:
         """The new records, by graph number."""
@@ -115,6 +131,8 @@ class Positioner:
             if matcher:
                 notes |= matcher.notes(span, attempt, match, explains=self._rules.explains)
                 matcher.remember(span, attempt, match)
+            if self._calls:
+                notes |= self._calls.notes(span, self._rules.translator.redactor)
             name = self._writer.complete(
                 span, self._shapes[rank], logs, failed, with_resource, attempt, notes
             )
@@ -175,7 +193,7 @@ class Positioner:
             ledger.true_root_id = root.span_id
         keeps_id = is_true_root and self._rules.settings.ids == "trace"
         graph_id = root.trace_id if keeps_id else derived_id(root.trace_id, family)
-        zero_ms = next((span.start_ns for span in family if span.start_ns), 0) // 1_000_000
+        zero_ms = time_zero_ns(family) // 1_000_000
         number = len(ledger.graphs)
         ledger.graphs.append(Graph(graph_id, zero_ms * 1000, root.span_id, root.state != MISSING, steps=1))
         ledger.unclosed.append(number)

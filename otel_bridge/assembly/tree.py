@@ -13,6 +13,8 @@ MISSING_NAME = "(missing span)"
 TOP = ""
 # A placeholder root that stands for no one span has an id that no span can have.
 SYNTHETIC = "root of "
+# Values of `cloud.platform` whose front end adds a span before each service, and sends it to no collector.
+_PLATFORMS_WITH_OWN_HOP = ("gcp_cloud_run", "gcp_cloud_functions", "gcp_app_engine")
 
 sibling_order = attrgetter("start_ns", "end_ns", "span_id")
 
@@ -68,21 +70,33 @@ class Tree:
         true_root_id = ledger.true_root_id or (
             roots[0].span_id if roots else self._parent_for_orphans(tops, by_id)
         )
+        behind_hops = [orphan for orphan in orphans if _is_behind_platform_hop(orphan)]
+        if true_root_id is None and behind_hops:
+            true_root_id = self._root_for_hops(behind_hops[0], min(orphans + cut, key=sibling_order))
         if true_root_id is None and len(orphans) + len(cut) == 1 and (cut or orphans[0].parent_is_remote):
             self._moved[(cut or orphans)[0].span_id] = TOP
             return
         placeholders: dict[str, Span] = {}
         for orphan in orphans:
-            if orphan.parent_id not in placeholders:
+            if orphan.parent_id not in placeholders and not _is_behind_platform_hop(orphan):
                 placeholders[orphan.parent_id] = _placeholder(orphan.parent_id, orphan)
-        loose = sorted([*placeholders.values(), *cut], key=sibling_order)
+        loose = sorted([*placeholders.values(), *behind_hops, *cut], key=sibling_order)
         if true_root_id is None and len(loose) > 1:
             true_root_id = SYNTHETIC + loose[0].span_id
             placeholders[true_root_id] = _placeholder(true_root_id, loose[0])
         self._moved |= {span.span_id: true_root_id or TOP for span in loose}
+        if true_root_id in self._moved and self._moved[true_root_id] == true_root_id:
+            self._moved[true_root_id] = TOP
         by_id |= placeholders
         spans += placeholders.values()
         spans.sort(key=sibling_order)
+
+    def _root_for_hops(self, first_behind_hop: Span, first_orphan: Span) -> str | None:
+        """The service that a request reached first stands in for the root, which is the platform's."""
+        for graph in self._ledger.graphs[-1:]:
+            if graph.zero_us * 1000 <= first_orphan.start_ns:
+                return graph.root_id
+        return first_orphan.span_id if first_orphan is first_behind_hop else None
 
     def _parent_for_orphans(self, tops: list[Span], by_id: dict[str, Span]) -> str | None:
         """Where orphans go when no true root starts a graph."""
@@ -130,6 +144,10 @@ def derived_id(trace_id: str, family: list[Span]) -> str:
     """An id that no other ledger gives to other spans. A span that only started counts as another."""
     ids = sorted(s.span_id + ("" if s.state == ENDED else "+") for s in family if s.state != MISSING)
     return sha256(" ".join([trace_id, *ids]).encode()).hexdigest()[:32]
+
+
+def _is_behind_platform_hop(orphan: Span) -> bool:
+    return orphan.parent_is_remote and orphan.origin.resource.get("cloud.platform") in _PLATFORMS_WITH_OWN_HOP
 
 
 def _placeholder(span_id: str, first_child: Span) -> Span:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from otel_bridge.assembly.ledger import Attempt, Graph, Ledger
+from otel_bridge.assembly.times import LONGEST_US, sound
 from otel_bridge.assembly.tree import MISSING_NAME, SYNTHETIC
 from otel_bridge.conventions.entries import Entry
 from otel_bridge.conventions.shapes import Shape
@@ -32,7 +33,7 @@ class Writer:
         name = MISSING_NAME if span.state == MISSING else step_name(self._translator.redactor.text(span.name))
         if span.state == MISSING and graph.closed and not span.span_id.startswith(SYNTHETIC):
             self._counters.graphs.late_loss += 1
-        started_us = max(0, span.start_ns // 1000 - graph.zero_us)
+        started_us = sound(span.start_ns // 1000 - graph.zero_us)
         self._records[attempt.graph].append(
             StepOpen(
                 graph.graph_id,
@@ -63,10 +64,10 @@ class Writer:
         graph = self._graphs[attempt.graph]
         started_us = span.start_ns // 1000 - graph.zero_us
         duration_us = (span.end_ns - span.start_ns) // 1000
-        if started_us < 0 or duration_us < 0:
+        if not (0 <= started_us <= LONGEST_US and 0 <= duration_us <= LONGEST_US):
             notes |= {"start_time_unix_nano": span.start_ns, "end_time_unix_nano": span.end_ns}
             # With no start, the time since 1970 is not a duration.
-            started_us, duration_us = max(0, started_us), max(0, duration_us) if span.start_ns else 0
+            started_us, duration_us = sound(started_us), sound(duration_us) if span.start_ns else 0
         if attempt.evidence_name:
             notes["retry_evidence"] = attempt.evidence_name
         try:

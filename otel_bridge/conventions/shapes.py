@@ -11,6 +11,7 @@ from otel_bridge.conventions.protocols import CIRCUMSTANCES, PROTOCOLS
 from otel_bridge.conventions.requests import RequestReader, model_key
 from otel_bridge.conventions.retry_keys import RETRY_KEYS, TRY_NUMBER
 from otel_bridge.conventions.status import StatusReader
+from otel_bridge.conventions.usage import may_report
 from otel_bridge.records.canonical import pick
 from otel_bridge.settings import GraphSettings
 from otel_bridge.span_rules import StatusRule
@@ -31,6 +32,7 @@ class Shape:
         "has_tags",
         "input",
         "libraries",
+        "may_report_call",
         "model_key",
         "output",
         "requests",
@@ -58,6 +60,7 @@ class Shape:
         self.rest = self._unmoved(keys)
         self.status = StatusReader(keys, status_rules)
         self.model_key = model_key(keys)
+        self.may_report_call = may_report(keys)
         self.try_number_key = next(filter(TRY_NUMBER.fullmatch, keys), None)
         self.libraries = tuple(library for library in LIBRARIES if any(map(library.marks.fullmatch, keys)))
         self.has_retry_keys = not retry_keys.isdisjoint(keys) or any(

@@ -6,6 +6,7 @@ from typing import Any
 
 from otel_bridge.conventions.codes import as_text
 from otel_bridge.conventions.dialects import genai
+from otel_bridge.conventions.dialects.dialect import Source, is_blank
 from otel_bridge.conventions.entries import Entry, entries_of, span_entry
 from otel_bridge.conventions.redaction import Redactor, might_hold_default_secret
 from otel_bridge.conventions.shapes import TAGS_BY_KEY, Shape, Shapes
@@ -13,7 +14,7 @@ from otel_bridge.conventions.status import error_of
 from otel_bridge.records.canonical import pick, well_formed
 from otel_bridge.records.values import Captured, capture, capture_logs
 from otel_bridge.settings import GraphSettings
-from otel_bridge.spans import LogRecord, Origin, Span
+from otel_bridge.spans import Attributes, LogRecord, Origin, Span
 
 UNNAMED = "(unnamed)"
 _MAX_NAME_CHARACTERS = 1024
@@ -78,18 +79,24 @@ class Translator:
         notes: Entry | None,
         with_resource: bool,
     ) -> Translated:
-        attributes, rest, limit = span.attributes, shape.rest, self._max_slot
+        attributes, limit = span.attributes, self._max_slot
         entries = entries_of(span, logs) if span.events or logs else ()
         slots = {}
         if self._keeps_content:
+            recorded, rest = attributes, shape.rest
             if entries and (content := genai.content_of(entries)):
-                attributes = content | attributes
-                shape = self.shapes[tuple(attributes)]
-                rest = tuple(key for key in shape.rest if key in span.attributes)
-            if shape.input and (value := shape.input.read(attributes)) is not None:
-                slots["input"] = capture(value, limit)
-            if shape.output and (value := shape.output.read(attributes)) is not None:
-                slots["output"] = capture(value, limit)
+                overruled = {key for key in content if key in attributes and is_blank(attributes[key])}
+                recorded = content | attributes | {key: content[key] for key in overruled}
+                shape = self.shapes[tuple(recorded)]
+                rest = (*(key for key in shape.rest if key in attributes), *overruled)
+            for slot, source in (("input", shape.input), ("output", shape.output)):
+                if source is None:
+                    continue
+                if source.is_content and (filled := self._first_filled(slot, source, recorded)) is not source:
+                    kept = (key for key in rest if filled.is_half or key not in filled.keys)
+                    rest, source = (*kept, *(key for key in source.keys if key in attributes)), filled
+                if (value := source.read(recorded)) is not None:
+                    slots[slot] = capture(value, limit)
             attributes = pick(rest, attributes)
         error_class = None
         if failed:
@@ -104,6 +111,17 @@ class Translator:
             entry |= notes
         slots["logs"] = capture_logs([entry, *entries], limit)
         return name, error_class, slots
+
+    def _first_filled(self, slot: str, first: Source, attributes: Attributes) -> Source:
+        """The best source that is not blank; `first` if all are."""
+        source, keys = first, tuple(attributes)
+        while source.is_blank(attributes):
+            taken = set(source.keys)
+            keys = tuple(key for key in keys if key not in taken)
+            source = getattr(self.shapes[keys], slot)
+            if source is None or not source.is_content:
+                return first
+        return source
 
     def tags(self, first: Span, tagged: Iterable[Span]) -> dict[str, str]:
         """Resource tags come from the graph's first span; session and user from the first that has them."""

@@ -1,23 +1,34 @@
 """A slot's value as retained bytes: its encoding, its truncation and its content id."""
 
 import base64
+import re
+from collections.abc import Callable
 from hashlib import sha256
 from typing import Any
 
-from otel_bridge.records.canonical import dump, well_formed
+import msgspec
+
+from otel_bridge.records.canonical import dump, parse, well_formed
 from otel_bridge.records.kinds import Handle
 
 # A slot's handle, and the `value` field of the record that goes with it, in UTF-8.
 Captured = tuple[Handle, bytes]
 
 CUT_MARK = "…[cut]"
-_STRING_LIMITS = (1 << 18, 1 << 16, 1 << 14, 1 << 12, 1 << 10, 1 << 8)
+# No string is cut below these sizes in bytes, so ids, roles and the like stay whole.
+_SHORTEST_STRING, _SHORTEST_LOG_STRING = 64, 256
+_CUT_ENDING = f'{CUT_MARK}"'.encode()
+# The start of a JSON string's text, up to an escape that a cut split.
+_WHOLE_ESCAPES = re.compile(r"(?:[^\\]+|\\u.{4}|\\[^u])*")
 _SPAN_IDENTITY = ("type", "trace_id", "span_id", "parent_span_id")
 _BYTES_FOR_CUT_COUNTS = 64
 
 
 def capture(value: Any, limit: int) -> Captured:
-    """Text stays text, bytes go as base64, and anything else as canonical JSON."""
+    """Text stays text, bytes go as base64, and anything else as canonical JSON.
+
+    JSON over the limit loses the ends of its largest strings, and becomes text if that is not enough.
+    """
     if type(value) is bytes:
         kept = value[:limit]
         return _handle(kept, "base64", len(value)), base64.b64encode(kept)
@@ -27,6 +38,10 @@ def capture(value: Any, limit: int) -> Captured:
         whole, encoding = dump(value), "json"
     if len(whole) <= limit:
         return Handle("present", sha256(whole).hexdigest(), encoding, len(whole)), whole
+    if encoding == "json":
+        members = parse(whole.decode()) if type(value) is msgspec.Raw else value
+        if len(kept := dump(_with_strings_cut(members, len(whole) - limit, _SHORTEST_STRING))) <= limit:
+            return _handle(kept, "json", len(whole)), kept
     kept = whole[:limit].decode(errors="ignore").encode()  # Only a character that the cut split is dropped.
     return _handle(kept, "text", len(whole)), kept
 
@@ -36,7 +51,7 @@ def capture_logs(entries: list[dict[str, Any]], limit: int) -> Captured:
     whole = dump(entries)
     if len(whole) <= limit:
         return Handle("present", sha256(whole).hexdigest(), "json", len(whole)), whole
-    kept = _shortened(entries, limit)
+    kept = _shortened(entries, len(whole), limit)
     return _handle(kept, "json", len(whole)), kept
 
 
@@ -44,11 +59,10 @@ def _handle(kept: bytes, encoding: str, size: int) -> Handle:
     return Handle("present" if len(kept) == size else "truncated", sha256(kept).hexdigest(), encoding, size)
 
 
-def _shortened(entries: list[dict[str, Any]], limit: int) -> bytes:
-    for longest in _STRING_LIMITS:
-        entries = _with_strings_cut(entries, longest)
-        if len(text := dump(entries)) <= limit:
-            return text
+def _shortened(entries: list[dict[str, Any]], size: int, limit: int) -> bytes:
+    entries = _with_strings_cut(entries, size - limit, _SHORTEST_LOG_STRING)
+    if len(text := dump(entries)) <= limit:
+        return text
     span_entry, *others = entries
     max_bytes = limit - _BYTES_FOR_CUT_COUNTS
     if len(dump(span_entry)) > max_bytes:
@@ -59,15 +73,35 @@ def _shortened(entries: list[dict[str, Any]], limit: int) -> bytes:
     return dump([span_entry, *others[:kept]])
 
 
-def _with_strings_cut(value: Any, longest: int) -> Any:
-    if type(value) is str and len(value) > longest:
-        return value[:longest] + CUT_MARK
-    if type(value) is bytes and len(value) > longest:
-        return base64.b64encode(value[:longest]).decode() + CUT_MARK
-    if type(value) is list:
-        return [_with_strings_cut(item, longest) for item in value]
+def _with_strings_cut(value: Any, excess: int, shortest: int) -> Any:
+    """Cuts the largest strings to one size: the greatest that saves `excess` bytes, or `shortest`."""
+    sizes: list[int] = []
+    _map_strings(value, lambda string: sizes.append(len(dump(string))))
+    sizes = sorted((size for size in sizes if size > shortest), reverse=True)
+    longest, total = shortest, 0
+    for count, (size, following) in enumerate(zip(sizes, [*sizes[1:], shortest], strict=False), 1):
+        total += size
+        if total - count * following >= excess:
+            longest = (total - excess) // count
+            break
+
+    def cut(string: str | bytes) -> Any:
+        if len(text := dump(string)) <= longest:
+            return string
+        start = _WHOLE_ESCAPES.match(text[: longest - len(_CUT_ENDING)].decode(errors="ignore"))
+        assert start
+        return msgspec.Raw(start[0].encode() + _CUT_ENDING)
+
+    return _map_strings(value, cut)
+
+
+def _map_strings(value: Any, change: Callable[[str | bytes], Any]) -> Any:
+    if type(value) in (str, bytes):
+        return change(value)
+    if type(value) in (list, tuple):
+        return [_map_strings(item, change) for item in value]
     if type(value) is dict:
-        return {key: _with_strings_cut(item, longest) for key, item in value.items()}
+        return {key: _map_strings(item, change) for key, item in value.items()}
     return value
 
 

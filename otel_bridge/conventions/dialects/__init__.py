@@ -1,4 +1,4 @@
-"""Where each instrumentation keeps a call's input and output. The first that matches fills a slot."""
+"""Where each instrumentation keeps a call's input and output. The first with content fills a slot."""
 
 from otel_bridge.conventions.dialects import genai, logfire
 from otel_bridge.conventions.dialects.dialect import Dialect
@@ -32,6 +32,38 @@ OPENINFERENCE = Dialect(
     output=("output.value", "llm.output_messages.N", "retrieval.documents.N"),
     mime_types={"input.value": "input.mime_type", "output.value": "output.mime_type"},
 )
+GENKIT = Dialect(input=("genkit:input",), output=("genkit:output",), always_json=True)
+GOOGLE_ADK = Dialect(
+    input=("gcp.vertex.agent.tool_call_args", "gcp.vertex.agent.llm_request", "gcp.vertex.agent.data"),
+    output=("gcp.vertex.agent.tool_response", "gcp.vertex.agent.llm_response"),
+)
+MASTRA = Dialect(input=("mastra.*.input",), output=("mastra.*.output",))
+SPRING_AI = Dialect(input=("spring.ai.tool.call.arguments",), output=("spring.ai.tool.call.result",))
+LIVEKIT = Dialect(
+    input=("lk.function_tool.arguments", "lk.chat_ctx", "lk.user_input", "lk.input_text"),
+    output=("lk.function_tool.output", "lk.response.text + lk.response.function_calls"),
+)
+# LiteLLM writes each member of a provider's request and response as `llm.<provider>.<member>`.
+LITELLM = Dialect(
+    input=("llm.*.system + llm.*.system_instruction + llm.*.messages + llm.*.contents",),
+    output=("llm.*.choices", "llm.*.candidates", "llm.*.content"),
+    marks=("llm.*.messages", "llm.*.contents", "llm.*.choices"),
+)
+LITELLM_RESPONSES = Dialect(
+    input=("llm.*.instructions + llm.*.input",),
+    output=("llm.*.output", "llm.*.data"),
+    marks=("llm.*.object", "llm.*.stopReason"),
+)
+# Names in the GenAI namespace that the conventions never had: OpenLIT's, Sentry's and others'.
+GENAI_VARIANTS = Dialect(
+    input=("gen_ai.request.messages", "gen_ai.content.prompt", "gen_ai.tool.input", "gen_ai.tool.arguments"),
+    output=(
+        "gen_ai.response.text + gen_ai.response.tool_calls",
+        "gen_ai.content.completion",
+        "gen_ai.tool.output",
+        "gen_ai.tool.result",
+    ),
+)
 
 DIALECTS = (
     LANGFUSE,
@@ -43,5 +75,13 @@ DIALECTS = (
     OPENINFERENCE,
     OPENLLMETRY,
     genai.DIALECT,
+    GENAI_VARIANTS,
+    GENKIT,
+    GOOGLE_ADK,
+    MASTRA,
+    SPRING_AI,
+    LIVEKIT,
+    LITELLM,
+    LITELLM_RESPONSES,
     logfire.REQUEST_DATA,
 )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,6 +15,36 @@ _INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
 _MAX_KEY_PARTS = 24
 # None would leave the slot absent.
 _NULL = msgspec.Raw(b"null")
+# What libraries write where there is no content. The last two are LlamaIndex's answer of tool calls.
+_BLANKS: tuple[Any, ...] = (
+    "",
+    None,
+    "null",
+    "None",
+    '""',
+    "{}",
+    "[]",
+    [],
+    {},
+    "assistant: ",
+    "assistant: None",
+)
+_LABELS = (".role", ".finish_reason")
+
+
+def is_blank(value: Any) -> bool:
+    return value in _BLANKS
+
+
+@cache
+def _pattern(key: str) -> re.Pattern[str]:
+    return re.compile(re.escape(key).replace(r"\*", "[^.]+"))
+
+
+def _keys_named(name: str, keys: Collection[str]) -> list[str]:
+    if "*" in name:
+        return sorted(filter(_pattern(name).fullmatch, keys))
+    return [name] if name in keys else []
 
 
 def _by_last_word(values: Attributes) -> Any:
@@ -23,7 +53,8 @@ def _by_last_word(values: Attributes) -> Any:
     filled = {key: value for key, value in values.items() if value not in ("", None)} or values
     if len(filled) == 1:
         return _by_last_word(filled)
-    return {key.rpartition(".")[2]: value for key, value in values.items()}
+    by_word = {key.rpartition(".")[2]: value for key, value in values.items()}
+    return by_word if len(by_word) == len(values) else values
 
 
 class Source(NamedTuple):
@@ -33,6 +64,11 @@ class Source(NamedTuple):
     read: Callable[[Attributes], Any]
     # The slot takes only its half of these attributes.
     is_half: bool = False
+    # A dialect named these keys; they are not just the attributes of a protocol.
+    is_content: bool = False
+
+    def is_blank(self, attributes: Attributes) -> bool:
+        return all(attributes[key] in _BLANKS or key.endswith(_LABELS) for key in self.keys)
 
 
 @dataclass(frozen=True)
@@ -40,7 +76,8 @@ class Dialect:
     """`input` and `output` list alternatives, best first.
 
     An alternative is a key, keys joined by ` + `, or a prefix ending in `.N`, whose flattened keys
-    are rebuilt as a list. `combine` makes the slot's value from those of the keys that a span has.
+    are rebuilt as a list. A `*` in a key stands for one word. `combine` makes the slot's value from
+    those of the keys that a span has.
     """
 
     input: tuple[str, ...] = ()
@@ -57,14 +94,14 @@ class Dialect:
     def source(self, slot: str, keys: Collection[str]) -> Source | None:
         for alternative in getattr(self, slot):
             found = self._source(alternative, keys)
-            if found and (not self.marks or any(key.startswith(self.marks) for key in keys)):
-                return found
+            if found and (not self.marks or any(any(map(_pattern(m).match, keys)) for m in self.marks)):
+                return found._replace(is_content=True)
         return None
 
     def _source(self, alternative: str, keys: Collection[str]) -> Source | None:
         if alternative.endswith(".N"):
             return _indexed(alternative[:-1], keys)
-        present = tuple(key for key in alternative.split(" + ") if key in keys)
+        present = tuple(key for name in alternative.split(" + ") for key in _keys_named(name, keys))
         if not present:
             return None
         if len(present) == 1 and (self.combine is _by_last_word or present[0] in self.whole):

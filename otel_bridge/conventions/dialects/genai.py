@@ -15,7 +15,7 @@ INPUT, OUTPUT, INSTRUCTIONS = "gen_ai.input.messages", "gen_ai.output.messages",
 CHOICE = "gen_ai.choice"
 _ARGUMENTS, _RESULT = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
 _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "developer", "user", "assistant", "tool")}
-_CONTENT_KEYS = (INPUT, OUTPUT, INSTRUCTIONS, "gen_ai.prompt", "gen_ai.completion")
+_CONTENT_KEYS = (INPUT, OUTPUT, INSTRUCTIONS, _ARGUMENTS, _RESULT, "gen_ai.prompt", "gen_ai.completion")
 
 
 def _instructions_first(values: Attributes) -> Any:
@@ -66,16 +66,20 @@ def _fields(entry: dict[str, Any]) -> Attributes:
 def _choice(fields: Attributes) -> Attributes:
     flattened = {key.removeprefix("message."): value for key, value in fields.items()}
     body = parse_structure(fields.get("message", flattened))
-    message = _message("assistant", body if isinstance(body, dict) else {"content": body})
+    body = body if isinstance(body, dict) else {"content": body}
+    # One version of the conventions has the tool calls beside the message.
+    message = _message("assistant", {"tool_calls": fields.get("tool_calls")} | body)
     return message | {key: fields[key] for key in ("finish_reason",) if key in fields}
 
 
 def _message(role: str, fields: Attributes) -> Attributes:
     content = fields.get("content")
+    if isinstance(inner := fields.get("message"), dict) and content is None:
+        return _message(role, inner)
     if role == "tool":
         parts = [{"type": "tool_call_response", "id": fields.get("id"), "response": content}]
     else:
-        parts = _parts(content)
+        parts = _parts(fields.get("parts") if content is None else content)
     calls = parse_structure(fields.get("tool_calls"))
     parts += map(_tool_call, calls if isinstance(calls, list) else ())
     return {"role": fields.get("role", role), "parts": parts}
