@@ -82,7 +82,7 @@ def _place(requests: list[ParsedRequest]) -> None:
             items.waiting_bytes += len(chunk.body)
             traces.setdefault(trace_id, []).append(chunk)
     for trace_id, chunks in traces.items():
-        after, entries = place(
+        after, entries, _ = place(
             StoredTrace(TraceRow(0, trace_id), chunks), END_OF_TIME, _ASSEMBLER, counters, 1
         )
         for entry in entries:

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import math
 
@@ -248,3 +249,14 @@ def test_a_blank_attribute_does_not_hide_tool_calls_beside_a_choices_message():
     choice = log(1, {"message": {}, "tool_calls": calls}, 11, event_name="gen_ai.choice")
     [message] = slots({"gen_ai.output.messages": "[]"}, choice)[1]
     assert message["parts"] == [{"type": "tool_call", "id": "c", "name": "get_stock", "arguments": {}}]
+
+
+def test_the_same_bytes_are_sent_once_for_each_encoding():
+    values = ["[1]", [1], b"[1]", "[1]"]
+    spans = [
+        span(n, 1, attributes={"asked": value, "input.mime_type": "x"}) for n, value in enumerate(values, 2)
+    ]
+    spans[0] = span(2, 1, attributes={"input.value": "[1]", "input.mime_type": "text/plain"})
+    records = map(json.loads, converted([span(1), *spans], input_keys="asked").splitlines())
+    content_id = hashlib.sha256(b"[1]").hexdigest()
+    assert [r["encoding"] for r in records if r.get("content_id") == content_id] == ["text", "json", "base64"]

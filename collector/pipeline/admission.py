@@ -7,7 +7,7 @@ from collector.otlp.decoding import is_root
 from collector.otlp.requests import TRACES, Group, ParsedRequest, pack_groups
 from collector.storage.store import Store, StoreCounters
 from collector.storage.traces import TRACE_ROW_BYTES, SpanChunk, TraceRow, Traces
-from otel_bridge.assembly.assembler import MAX_WAIT_FACTOR
+from otel_bridge.assembly.deadlines import MAX_WAIT_FACTOR
 from otel_bridge.counters import LOSS_REASONS, Reason
 
 _AT_ONCE = -1.0

@@ -1,30 +1,47 @@
-"""Places one stored trace. No I/O: chunks, a ledger and a time in; records and a new ledger out."""
+"""Places one stored trace: chunks, a ledger and a time in; records and a new ledger out. It writes nothing.
 
-from collections.abc import Sequence
-from itertools import count
-from typing import NamedTuple
+An ordinary trace is given whole. So that an arrival's cost does not grow with its trace, a large one is
+looked up in parts: its waiting chunks by the span ids that they wait for, and its ledger by key.
+"""
+
+from collections.abc import Collection
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import msgspec
-from msgspec.structs import replace
 
-from collector.otlp.decoding import logs_of, spans_of
-from collector.otlp.requests import SIGNALS, TRACES, Group, pack_groups, unpack_groups
+from collector.otlp.requests import SIGNALS, unpack_groups
+from collector.pipeline import split_ledger
+from collector.pipeline.chunks import DecodedChunks, Size
+from collector.storage.large_traces import LargeTraceChanges
 from collector.storage.traces import SpanChunk, StoredTrace, TraceRow
 from otel_bridge.assembly.assembler import Assembler, Trace
 from otel_bridge.assembly.ledger import Ledger
 from otel_bridge.assembly.outbox_entries import OutboxEntry
-from otel_bridge.assembly.waiting import Waiting
 from otel_bridge.counters import Counters, Reason
-from otel_bridge.spans import ENDED
+
+# A trace is large when its ledger, or what is left waiting, has this many bytes.
+LARGE_BYTES = 64 << 10
+# Each lookup finds at least one more level of the tree. After this many, reading all is cheaper.
+_MAX_LOOKUPS = 16
 
 pack_ledger = msgspec.msgpack.Encoder().encode
 _decode_ledger = msgspec.msgpack.Decoder(Ledger).decode
 
 
+class Lookup(Protocol):
+    def indexed_chunks(self, trace: int) -> list[SpanChunk]: ...
+
+    def chunks_awaiting(self, trace: int, span_ids: Collection[str]) -> list[SpanChunk]: ...
+
+    def ledger_row(self, trace: int, key: str) -> bytes: ...
+
+
 class Placed(NamedTuple):
-    # The trace as it is to be stored now: its new ledger, and the chunks that still wait.
+    # The trace as it is to be stored now: its new ledger, and those of the chunks read that still wait.
     trace: StoredTrace
     entries: list[OutboxEntry]
+    large: LargeTraceChanges | None = None
 
 
 def unpack_ledger(stored: bytes) -> Ledger:
@@ -32,87 +49,91 @@ def unpack_ledger(stored: bytes) -> Ledger:
 
 
 def place(
-    stored: StoredTrace, now: float, assembler: Assembler, counters: Counters, largest_trace: int
+    stored: StoredTrace,
+    now: float,
+    assembler: Assembler,
+    counters: Counters,
+    largest_trace: int,
+    lookup: Lookup | None = None,
 ) -> Placed:
     """Leaves `stored` as it is, and adds to `counters` what became of its spans and log records."""
-    row = stored.row
-    trace = Trace(ledger=unpack_ledger(stored.ledger), last_arrival=row.last_arrival)
-    trace.ledger.refused += row.refused
-    trace.is_too_large = row.waiting_bytes > largest_trace
-    _decode_into(trace, stored.chunks, row.trace_id.hex(), counters)
+    row, ledger = stored.row, unpack_ledger(stored.ledger)
+    ledger.refused += row.refused
+    trace = Trace(
+        ledger=ledger, last_arrival=row.last_arrival, is_too_large=row.waiting_bytes > largest_trace
+    )
+    large = None
+    if lookup and (ledger.is_split or (stored.chunks and len(stored.ledger) > LARGE_BYTES)):
+        large = LargeTraceChanges()
+        split_ledger.open_rows(ledger, partial(lookup.ledger_row, row.id))
+    decoded = DecodedChunks(trace, row.trace_id.hex(), counters)
+    decoded.add(stored.chunks)
+    unread = Size()
+    if lookup and ledger.indexed_deadline:
+        large = large or LargeTraceChanges()
+        _add_indexed_chunks(decoded, trace, row, now, lookup, large)
+        unread = Size(row.waiting_spans - decoded.read.spans, row.waiting_bytes - decoded.read.bytes)
+        trace.has_unread_spans = unread.spans > 0
+        if not unread.bytes:
+            ledger.indexed_deadline = None
+
     entries = assembler.advance(trace, now, counters)
     # Only the winner of a conflict stays stored, so the ledger must carry the loss to its graph.
-    trace.ledger.refused += len(trace.waiting.conflicts)
+    ledger.refused += len(trace.waiting.conflicts)
 
-    after = StoredTrace(_next_row(row, trace, assembler), [], pack_ledger(trace.ledger))
-    if trace.waiting:
-        _keep_unplaced(stored.chunks, trace.waiting, after, counters)
-    return Placed(after, entries)
+    unplaced = list(decoded.unplaced()) if trace.waiting else []
+    if unplaced and lookup and (large or decoded.kept.bytes > LARGE_BYTES):
+        large = large or LargeTraceChanges()
+        large.awaited = {chunk.id or 0: span_ids for chunk, span_ids in unplaced}
+        ledger.indexed_deadline = assembler.deadline(trace).earliest(ledger.indexed_deadline)
+    if ledger.indexed_deadline:
+        due = ledger.indexed_deadline.at(row.last_arrival)
+        trace.due = due if trace.due is None else min(due, trace.due)
+    if large and ledger.is_split:
+        large.ledger_rows = split_ledger.close_rows(ledger)
+    after = _next_row(row, trace, assembler)
+    after.waiting_spans, after.waiting_bytes = (
+        unread.spans + decoded.kept.spans,
+        unread.bytes + decoded.kept.bytes,
+    )
+    return Placed(StoredTrace(after, [chunk for chunk, _ in unplaced], pack_ledger(ledger)), entries, large)
 
 
-def discard(stored: StoredTrace, assembler: Assembler, counters: Counters) -> Placed:
+def discard(stored: StoredTrace, assembler: Assembler, counters: Counters, lookup: Lookup) -> Placed:
     """For a trace that `place` fails on: counts all that waits as lost, and keeps the ledger."""
-    for chunk in stored.chunks:
+    indexed = lookup.indexed_chunks(stored.row.id)
+    for chunk in (*stored.chunks, *indexed):
         number = sum(len(group.items) for group in unpack_groups(chunk.body))
-        SIGNALS[chunk.signal].counters(counters).leave_out(Reason.UNTRANSLATABLE, number)
-        _count_waiting(counters, chunk.signal, -number, -len(chunk.body))
+        items = SIGNALS[chunk.signal].counters(counters)
+        items.leave_out(Reason.UNTRANSLATABLE, number)
+        items.waiting -= number
+        items.waiting_bytes -= len(chunk.body)
     row = _next_row(stored.row, Trace(last_arrival=stored.row.last_arrival), assembler)
-    return Placed(StoredTrace(row, [], stored.ledger), [])
+    return Placed(StoredTrace(row, [], stored.ledger), [], LargeTraceChanges(indexed, None))
+
+
+def _add_indexed_chunks(
+    decoded: DecodedChunks, trace: Trace, row: TraceRow, now: float, lookup: Lookup, large: LargeTraceChanges
+) -> None:
+    """Reads those that the new spans let be placed; or all, once their wait is over."""
+
+    def add(chunks: list[SpanChunk]) -> None:
+        read = {chunk.id for chunk in large.read_chunks}
+        decoded.add(new := [chunk for chunk in chunks if chunk.id not in read])
+        large.read_chunks += new
+
+    deadline = trace.ledger.indexed_deadline
+    if deadline and now < deadline.at(row.last_arrival) and not trace.is_too_large:
+        asked = large.arrived_ids = set[str]()
+        for _ in range(_MAX_LOOKUPS):
+            if not (span_ids := trace.waiting.placeable_ids(trace.ledger) - asked):
+                return
+            asked |= span_ids
+            add(lookup.chunks_awaiting(row.id, span_ids))
+    large.arrived_ids = None
+    add(lookup.indexed_chunks(row.id))
 
 
 def _next_row(row: TraceRow, trace: Trace, assembler: Assembler) -> TraceRow:
     forget_at = assembler.forget_at(trace) if trace.due is None else None
     return TraceRow(row.id, row.trace_id, row.last_arrival, trace.due, None, forget_at)
-
-
-def _decode_into(trace: Trace, chunks: Sequence[SpanChunk], trace_id: str, counters: Counters) -> None:
-    """Numbers the items in order, so that `_keep_unplaced` can find their bytes again."""
-    index = 0
-    for chunk in chunks:
-        groups = unpack_groups(chunk.body)
-        if chunk.signal == TRACES.number:
-            spans = spans_of(groups, trace_id, chunk.arrived, index)
-            trace.waiting.add_spans(spans, trace.ledger, counters)
-            number = len(spans)
-        else:
-            logs = logs_of(groups, trace_id, chunk.arrived, index)
-            trace.waiting.add_logs(logs, trace.ledger, counters)
-            number = len(logs)
-        index += number
-        _count_waiting(counters, chunk.signal, -number, -len(chunk.body))
-
-
-def _keep_unplaced(
-    chunks: Sequence[SpanChunk], waiting: Waiting, after: StoredTrace, counters: Counters
-) -> None:
-    """Rewrites each chunk with only its unplaced items, and counts those as waiting again."""
-    logs = {log.index for records in waiting.logs.values() for log in records.values()}
-    unplaced = logs | {span.index for span in waiting.spans.values()}
-    # Logfire's start notices and log spans are counted as filtered each time that they are decoded.
-    counters.spans.leave_out(Reason.START_NOTICE, -sum(s.state != ENDED for s in waiting.spans.values()))
-    indexes = count()
-    for chunk in chunks:
-        groups = []
-        kept: list[int] = []
-        for group in unpack_groups(chunk.body):
-            items = {n: raw for raw, n in zip(group.items, indexes, strict=False) if n in unplaced}
-            kept += items
-            if items:
-                groups.append(Group(group.origin, list(items.values())))
-        if not groups:
-            continue
-        body = pack_groups(groups)
-        after.chunks.append(replace(chunk, body=body))
-        after.row.waiting_bytes += len(body)
-        _count_waiting(counters, chunk.signal, len(kept), len(body))
-        if chunk.signal == TRACES.number:
-            after.row.waiting_spans += len(kept)
-            log_spans = len(logs.intersection(kept))
-            counters.spans.leave_out(Reason.LOG_SPAN, -log_spans)
-            counters.logs.received -= log_spans
-
-
-def _count_waiting(counters: Counters, signal: int, number: int, size: int) -> None:
-    items = SIGNALS[signal].counters(counters)
-    items.waiting += number
-    items.waiting_bytes += size

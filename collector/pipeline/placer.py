@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from collector.pipeline.place import Placed, discard, place
+from collector.storage.large_traces import LargeTraces
 from collector.storage.store import Store, StoreCounters
 from collector.storage.traces import StoredTrace, TraceRow, Traces
 from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
@@ -18,6 +19,7 @@ class Placer:
     def __init__(self, store: Store, assembler: Assembler, sink: Sink, log: ThrottledLog) -> None:
         self._store = store
         self._traces = Traces(store)
+        self._large = LargeTraces(store)
         self._assembler = assembler
         self._sink = sink
         self._log = log
@@ -40,7 +42,12 @@ class Placer:
         with self._store.transaction() as counters:
             stored = self._traces.load(rows)
             placed = self._place(stored, now, counters)
+            large = {each.trace.row.id: each.large for each in placed if each.large}
+            for trace in stored if large else ():
+                trace.chunks += large[trace.row.id].read_chunks if trace.row.id in large else ()
             self._traces.replace(stored, [each.trace for each in placed], counters)
+            for trace_id, changes in large.items():
+                self._large.write(trace_id, changes, counters)
             self._sink([entry for each in placed for entry in each.entries], counters.records)
         counters.report_losses(self._log)
 
@@ -49,7 +56,8 @@ class Placer:
         own, largest = StoreCounters(), self._store.budget.largest_trace
         try:
             placed = [
-                place(each, max(now, each.row.due or now), self._assembler, own, largest) for each in stored
+                place(each, max(now, each.row.due or now), self._assembler, own, largest, self._large)
+                for each in stored
             ]
         except MemoryError:
             raise
@@ -57,7 +65,7 @@ class Placer:
             if len(stored) > 1:
                 return [placed for each in stored for placed in self._place([each], now, counters)]
             self._log.warn("placing", "could not place trace %s", stored[0].row.trace_id.hex(), exc_info=True)
-            return [discard(stored[0], self._assembler, counters)]
+            return [discard(stored[0], self._assembler, counters, self._large)]
         counters.update(own)
         counters.error = counters.error or own.error
         return placed

@@ -58,6 +58,15 @@ MIGRATIONS = [
     """,
     """
     ALTER TABLE pieces RENAME TO chunks;
+    ALTER TABLE chunks ADD COLUMN is_indexed INTEGER NOT NULL DEFAULT 0;
+    DROP INDEX pieces_by_trace;
+    CREATE INDEX chunks_by_trace ON chunks (trace, is_indexed);
+    -- For a large trace: the span ids that each indexed chunk waits for, and its ledger's maps.
+    CREATE TABLE awaited (trace INTEGER, span_id TEXT, chunk INTEGER, PRIMARY KEY (trace, span_id, chunk))
+        WITHOUT ROWID;
+    CREATE TABLE ledger_rows (trace INTEGER, key TEXT, body BLOB NOT NULL, PRIMARY KEY (trace, key))
+        WITHOUT ROWID;
+
     ALTER TABLE state RENAME COLUMN books TO counters;
     UPDATE state SET counters = replace(counters, '"bytes.spans"', '"spans.waiting_bytes"');
     UPDATE state SET counters = replace(counters, '"bytes.logs"', '"logs.waiting_bytes"');

@@ -34,6 +34,8 @@ class SpanChunk(msgspec.Struct, gc=False):
     signal: int
     arrived: float
     body: bytes
+    # It is listed in `awaited`, and read only when needed.
+    is_indexed: bool = False
 
 
 class StoredTrace(msgspec.Struct, gc=False):
@@ -60,7 +62,7 @@ class Traces:
         return self._store.run("SELECT max(id) FROM traces")[0][0] or 0
 
     def add(self, rows: Iterable[TraceRow], chunks: Iterable[SpanChunk]) -> None:
-        self._store.run_many("INSERT INTO chunks VALUES (?, ?, ?, ?, ?)", map(_values, chunks))
+        self._store.run_many("INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?)", map(_values, chunks))
         self._store.run_many("REPLACE INTO traces VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", map(_values, rows))
 
     def next_due(self) -> float | None:
@@ -91,7 +93,8 @@ class Traces:
         ids = [row.id for row in rows]
         ledgers = self.ledgers(ids)
         traces = {row.id: StoredTrace(row, [], ledgers.get(row.id, b"")) for row in rows}
-        for chunk in self._store.run_for("SELECT * FROM chunks WHERE trace IN (*) ORDER BY trace, id", ids):
+        query = "SELECT * FROM chunks WHERE trace IN (*) AND is_indexed = 0 ORDER BY trace, id"
+        for chunk in self._store.run_for(query, ids):
             traces[chunk[1]].chunks.append(SpanChunk(*chunk))
         return list(traces.values())
 
@@ -130,7 +133,11 @@ class Traces:
         if ids:
             with store.transaction() as counters:
                 sizes = store.run_for("SELECT length(body) FROM ledgers WHERE trace IN (*)", ids)
+                query = "SELECT length(key) + length(body) FROM ledger_rows WHERE trace IN (*)"
+                sizes += store.run_for(query, ids)
                 counters.ledger_bytes -= sum(size for (size,) in sizes) + TRACE_ROW_BYTES * len(ids)
                 store.run_for("DELETE FROM ledgers WHERE trace IN (*)", ids)
+                store.run_for("DELETE FROM ledger_rows WHERE trace IN (*)", ids)
+                store.run_for("DELETE FROM awaited WHERE trace IN (*)", ids)
                 store.run_for("DELETE FROM traces WHERE id IN (*)", ids)
         return bool(ids)

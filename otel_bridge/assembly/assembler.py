@@ -4,8 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field
+from functools import reduce
 
-from otel_bridge.assembly.ledger import Ledger
+from otel_bridge.assembly import deadlines
+from otel_bridge.assembly.ledger import Deadline, Ledger
 from otel_bridge.assembly.outbox_entries import Closing, OutboxEntry, outbox_entries
 from otel_bridge.assembly.positions import Positioner
 from otel_bridge.assembly.rules import Rules
@@ -15,8 +17,6 @@ from otel_bridge.counters import Counters, Reason
 from otel_bridge.settings import GraphSettings, WaitSettings
 from otel_bridge.spans import Span
 
-# Each arrival restarts a wait, but no span waits longer than this many times its setting.
-MAX_WAIT_FACTOR = 6
 # The `now` at which every wait is over: the end of the files, or of the process.
 END_OF_TIME = math.inf
 # A trace with a running step is remembered longer, so that its graph's id is not given out again.
@@ -33,6 +33,8 @@ class Trace:
     orphans_due: float | None = None
     # Too much of it waits: it is placed as it is.
     is_too_large: bool = False
+    # More of its spans wait than `waiting` holds.
+    has_unread_spans: bool = False
 
 
 class Assembler:
@@ -56,7 +58,8 @@ class Assembler:
         spans = waiting.take_with_descendants(self._anchored(waiting, ledger, running))
         anchored = len(spans)
         # Finding the orphans' deadline reads them all, so an early answer is kept until it passes.
-        if trace.orphans_due is None or now >= trace.orphans_due or not waiting.spans:
+        is_all_read = ledger.indexed_deadline is None
+        if is_all_read and (trace.orphans_due is None or now >= trace.orphans_due or not waiting.spans):
             trace.orphans_due = self._orphans_due(trace)
             if trace.orphans_due is not None and now >= trace.orphans_due:
                 spans += waiting.take_with_descendants(list(waiting.spans.values()))
@@ -77,10 +80,17 @@ class Assembler:
                 waiting.add_spans(positioner.deferred, ledger, counters)
                 trace.due = trace.orphans_due = self._orphans_due(trace)
             self._count_conflicts(trace)
-        if not waiting.spans:
-            dues = self._expire_logs(trace, now, counters), self._close(trace, now, entries, counters)
+        if not (waiting.spans or trace.has_unread_spans):
+            logs_due = self._expire_logs(trace, now, counters) if is_all_read else None
+            dues = logs_due, self._close(trace, now, entries, counters)
             trace.due = min((due for due in dues if due is not None), default=None)
         return entries
+
+    def deadline(self, trace: Trace) -> Deadline:
+        """When the wait is over for the spans that wait; if there are none, for the first log records."""
+        if trace.waiting.spans:
+            return deadlines.of_orphans(trace.waiting, self._waits, in_process=self._in_process)
+        return reduce(Deadline.earliest, (self._logs_deadline(trace, key) for key in trace.waiting.logs))
 
     def forget_at(self, trace: Trace) -> float:
         """When a trace with nothing due may be forgotten."""
@@ -105,17 +115,7 @@ class Assembler:
     def _orphans_due(self, trace: Trace) -> float | None:
         if not trace.waiting.spans:
             return None
-        orphans = trace.waiting.orphans()
-        if trace.is_too_large:
-            return -END_OF_TIME
-        if not orphans:
-            wait = self._settle  # Only cycles are left, and no parent of theirs is missing.
-        elif not self._in_process and all(orphan.parent_is_remote for orphan in orphans):
-            wait = self._waits.orphan_wait
-        else:
-            wait = self._waits.max_wait
-        oldest = min(span.arrived for span in trace.waiting.spans.values())
-        return min(trace.last_arrival + wait, oldest + MAX_WAIT_FACTOR * wait)
+        return -END_OF_TIME if trace.is_too_large else self.deadline(trace).at(trace.last_arrival)
 
     def _count_conflicts(self, trace: Trace) -> None:
         waiting, ledger = trace.waiting, trace.ledger
@@ -124,15 +124,14 @@ class Assembler:
             if (number := ledger.nodes[conflict.span_id].graph) >= 0:
                 ledger.graphs[number].lost += 1
 
+    def _logs_deadline(self, trace: Trace, span_id: str) -> Deadline:
+        first = next(iter(trace.waiting.logs[span_id].values()))
+        return deadlines.of_logs(first, self._waits, span_is_running=span_id in trace.ledger.open_steps)
+
     def _expire_logs(self, trace: Trace, now: float, counters: Counters) -> float | None:
-        """Log records wait for their span as its children would, and longer if it is known to run."""
         waiting, dues = trace.waiting, []
-        for span_id, records in list(waiting.logs.items()):
-            is_running = span_id in trace.ledger.open_steps
-            wait = max(self._waits.max_wait, self._waits.remember if is_running else 0)
-            due = min(
-                trace.last_arrival + wait, next(iter(records.values())).arrived + MAX_WAIT_FACTOR * wait
-            )
+        for span_id in list(waiting.logs):
+            due = self._logs_deadline(trace, span_id).at(trace.last_arrival)
             if now >= due:
                 counters.logs.leave_out(Reason.NO_SPAN, len(waiting.take_logs(span_id)))
             else:

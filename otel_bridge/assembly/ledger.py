@@ -3,6 +3,8 @@
 The collector stores these structures field by field: changing them changes its format version.
 """
 
+from collections.abc import MutableMapping
+
 import msgspec
 
 from otel_bridge.conventions.evidence import Evidence
@@ -36,7 +38,7 @@ class Graph(msgspec.Struct, array_like=True):
     lost: int = 0
     truncated: bool = False
     closed: bool = False
-    next_ordinals: dict[str, int] = {}
+    next_ordinals: MutableMapping[str, int] = {}
     # The leading digits of each content id that was sent.
     values: set[str] = set()
 
@@ -87,13 +89,27 @@ class Call(msgspec.Struct, array_like=True):
     scopes: list[str]
 
 
+class Deadline(msgspec.Struct, array_like=True, frozen=True):
+    """After `silence` with no arrival, and at `latest` in any case."""
+
+    silence: float
+    latest: float
+
+    def at(self, last_arrival: float) -> float:
+        return min(last_arrival + self.silence, self.latest)
+
+    def earliest(self, other: "Deadline | None") -> "Deadline":
+        other = other or self
+        return Deadline(min(self.silence, other.silence), min(self.latest, other.latest))
+
+
 class Ledger(msgspec.Struct, array_like=True):
     graphs: list[Graph] = []
-    nodes: dict[str, Node] = {}
+    nodes: MutableMapping[str, Node] = {}
     open_steps: dict[str, OpenStep] = {}
     # Spans left out before they ended, and the counter to raise when they do: `spans.lost.step_cap`.
-    unended: dict[str, str] = {}
-    candidates: dict[str, list[Candidate]] = {}
+    unended: MutableMapping[str, str] = {}
+    candidates: MutableMapping[str, list[Candidate]] = {}
     # The parent id and call name of spans that a later span might continue.
     watched: set[tuple[str, str]] = set()
     # The span with no parent, once it is placed. Orphans hang from it.
@@ -102,11 +118,16 @@ class Ledger(msgspec.Struct, array_like=True):
     refused: int = 0
     # The numbers of the graphs whose trace-close is still to be built.
     unclosed: list[int] = []
-    # Model calls, by their input and output tokens.
-    calls: dict[str, list[Call]] = {}
+    # Model calls, by their input and output tokens, and again by their graph and path.
+    calls: MutableMapping[str, list[Call]] = {}
     # Of the open steps: how much their descendants said of model calls, and which are tools.
     reported_below: dict[str, int] = {}
     running_tools: set[str] = set()
+
+    # The collector keeps a large ledger's `MutableMapping`s apart, to be read by key, and no `watched`.
+    is_split: bool = False
+    # When the chunks that the collector reads only on demand must all be read; None if there are none.
+    indexed_deadline: Deadline | None = None
 
     def has_running_steps(self) -> bool:
         return any(not step.is_placeholder for step in self.open_steps.values())

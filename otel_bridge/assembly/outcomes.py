@@ -39,13 +39,14 @@ class Outcomes:
             ledger.watched.add((span.parent_id, reader.call_name(span)))
             if span.name in ATTEMPT_NAMES or (shape.has_retry_keys and span.attributes.keys() & COUNTERS):
                 counted.add((span.parent_id, span.name))
-        if not (names := ledger.watched):
+        if not ((names := ledger.watched) or ledger.is_split):
             return
 
         watched = [
             span
             for span, shape in zip(spans, shapes, strict=True)
-            if (span.parent_id, span.name) in names
+            if ledger.is_split
+            or (span.parent_id, span.name) in names
             or (shape.model_key and (span.parent_id, reader.call_name(span)) in names)
         ]
         self.watched = {span.span_id for span in watched if span.state != MISSING}

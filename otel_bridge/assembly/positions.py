@@ -48,7 +48,9 @@ class Positioner:
         self._counters = counters
         self._records: dict[int, list[Record]] = defaultdict(list)
         self._writer = Writer(ledger, rules.translator, self._records, counters)
-        self._may_leave_out = rules.has_filters or len(ledger.nodes) + len(tree.spans) > SPAN_CAP
+        self._may_leave_out = (
+            rules.has_filters or ledger.is_split or len(ledger.nodes) + len(tree.spans) > SPAN_CAP
+        )
         shapes = rules.translator.shapes
         self._shapes = [shapes[tuple(span.attributes)] for span in tree.spans]
         self._tagged = {
@@ -132,7 +134,7 @@ class Positioner:
                 notes |= matcher.notes(span, attempt, match, explains=self._rules.explains)
                 matcher.remember(span, attempt, match)
             if self._calls:
-                notes |= self._calls.notes(span, self._rules.translator.redactor)
+                notes |= self._calls.notes(span, attempt, self._rules.translator.redactor)
             name = self._writer.complete(
                 span, self._shapes[rank], logs, failed, with_resource, attempt, notes
             )

@@ -110,7 +110,7 @@ class RetryMatcher:
     def _key(self, span: Span) -> str:
         evidence, stored = self._relatives.evidence(span), self._ledger.candidates
         # Format 1 kept the model's name in the key.
-        if stored and (key := candidates.key_of(span, span.name, evidence)) in stored:
+        if (key := candidates.key_of(span, span.name, evidence)) in stored:
             return key
         return candidates.key_of(span, self._reader.call_name(span), evidence)
 

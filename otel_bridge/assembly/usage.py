@@ -6,12 +6,13 @@ same counts. A call below a tool is the tool's own, and says nothing about the s
 
 from collections.abc import Iterator, Mapping
 
-from otel_bridge.assembly.ledger import Call, Ledger, Node
+from otel_bridge.assembly.ledger import Attempt, Call, Ledger, Node
 from otel_bridge.assembly.tree import Tree
 from otel_bridge.conventions.entries import Entry
 from otel_bridge.conventions.redaction import Redactor
 from otel_bridge.conventions.usage import Report, Usage
 from otel_bridge.records.canonical import well_formed
+from otel_bridge.records.paths import ORDINAL_DIGITS
 from otel_bridge.spans import ENDED, Span
 
 # The most that any descendant of a span reports.
@@ -33,7 +34,6 @@ class CallFinder:
         }
         self._below = dict(ledger.reported_below)
         self._placed_ancestors: dict[str, Node | None] = {}
-        self._counted_by_path: dict[tuple[int, str], Call] | None = None
         self._was_open = set(ledger.open_steps)
         for span_id, report in reports.items():
             if self._spans[span_id].state != ENDED and report.is_tool:
@@ -44,12 +44,12 @@ class CallFinder:
         ledger.reported_below = {key: level for key, level in self._below.items() if self._stays_open(key)}
         ledger.running_tools = set(filter(self._stays_open, ledger.running_tools))
 
-    def notes(self, span: Span, redactor: Redactor) -> Entry:
+    def notes(self, span: Span, attempt: Attempt, redactor: Redactor) -> Entry:
         """The `model` and `usage` for the entry of a span that is being completed."""
         report = self._reports.get(span.span_id)
         if report is None or self._below.get(span.span_id, _NOTHING) >= _level(report):
             return {}
-        if report.usage and not self._count(span, report.usage, report.response_id):
+        if report.usage and not self._count(span, attempt, report.usage, report.response_id):
             return {}
         notes: Entry = {"usage": report.usage._asdict()} if report.usage else {}
         if report.model and (model := redactor.attribute(report.model_key, report.model)):
@@ -84,7 +84,7 @@ class CallFinder:
             ]
             yield from (open_id for *_, open_id in sorted(above, reverse=True))
 
-    def _count(self, span: Span, usage: Usage, response_id: str) -> bool:
+    def _count(self, span: Span, attempt: Attempt, usage: Usage, response_id: str) -> bool:
         """Enters a call in the ledger, unless it is there already."""
         if self._is_late_part_of_a_call(span):
             return False
@@ -98,6 +98,7 @@ class CallFinder:
                 return False
         equals.append(Call(span.span_id, span.start_ns, span.end_ns, response_id, [scope]))
         del equals[:-_MAX_EQUAL_CALLS]
+        self._ledger.calls[f"at {attempt.graph} {attempt.path}"] = equals[-1:]
         return True
 
     def _is_late_part_of_a_call(self, span: Span) -> bool:
@@ -105,18 +106,11 @@ class CallFinder:
         node = self._completed_ancestor(span.span_id)
         if node is None:
             return False
-        if self._counted_by_path is None:
-            nodes = self._ledger.nodes
-            self._counted_by_path = {
-                (nodes[call.span_id].graph, nodes[call.span_id].path): call
-                for equals in self._ledger.calls.values()
-                for call in equals
-                if call.span_id in nodes and call.span_id not in self._spans
-            }
-        calls = (
-            self._counted_by_path.get((node.graph, node.path[:end])) for end in range(len(node.path) + 1)
+        return any(
+            call.span_id not in self._spans and _overlap(span, call)
+            for end in range(len(node.path), 0, -ORDINAL_DIGITS)
+            for call in self._ledger.calls.get(f"at {node.graph} {node.path[:end]}", ())
         )
-        return any(call and _overlap(span, call) for call in calls)
 
     def _completed_ancestor(self, span_id: str) -> Node | None:
         """The node from which the span's branch hangs, if its step is complete and no tool is between."""

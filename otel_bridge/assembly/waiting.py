@@ -129,6 +129,21 @@ class Waiting:
             children.clear()
         return taken
 
+    def placeable_ids(self, ledger: Ledger) -> set[str]:
+        """Of the spans that lead to a root or to a placed span."""
+        nodes = ledger.nodes
+        pending = [
+            s.span_id
+            for s in self.spans.values()
+            if not s.parent_id or s.parent_id in nodes or s.span_id in nodes
+        ]
+        found = set(pending)
+        while pending:
+            children = set(self._children.get(pending.pop(), ())) - found
+            found |= children
+            pending += children
+        return found
+
     def orphans(self) -> list[Span]:
         return [span for span in self.spans.values() if span.parent_id not in self.spans]
 

@@ -86,10 +86,12 @@ class Writer:
         for slot, (handle, text) in slots.items():
             handles[slot] = handle
             if slot != "logs":  # The logs slot holds the span's id, so it is never sent twice.
-                digits = handle.content_id[:_REMEMBERED_DIGITS]
-                if digits in sent:
+                key = handle.content_id[:_REMEMBERED_DIGITS]
+                if handle.encoding != "json":
+                    key += handle.encoding  # The same bytes may come as JSON, text or base64.
+                if key in sent:
                     continue
-                sent.add(digits)
+                sent.add(key)
             records.append(Value(graph_id, handle.content_id, handle.encoding, quote(text)))
         records.append(
             Step(

@@ -36,9 +36,7 @@ def has_sign_in_python(text: bytes) -> bool:
     return any(pattern.search(text) for pattern in _PATTERNS)
 
 
-# A module built from an earlier checkout has no WordSearch.
-_IS_NATIVE = IS_BUILT and hasattr(speedups, "WordSearch")
-has_sign = speedups.WordSearch(SECRET_SIGNS).finds if _IS_NATIVE else has_sign_in_python
+has_sign = speedups.WordSearch(SECRET_SIGNS).finds if IS_BUILT else has_sign_in_python
 
 
 def might_hold_default_secret(text: bytes) -> bool:
