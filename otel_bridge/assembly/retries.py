@@ -55,7 +55,7 @@ class RetryMatcher:
         if evidence.user_key:
             match = Match(recent[-1], retry_keys.RETRY_KEY, "the same retry key")
         elif evidence.identity:
-            match = _by_identity(recent, span, evidence)
+            match = self._by_identity(recent, span, evidence)
         else:
             match = (
                 self._by_counter(recent, span, evidence)
@@ -122,6 +122,19 @@ class RetryMatcher:
 
     def _difference(self, candidate: Candidate, span: Span) -> str | None:
         return first_difference(candidate.evidence.asked, self._asked_like(candidate, span))
+
+    def _by_identity(self, recent: list[Candidate], span: Span, evidence: Evidence) -> Match:
+        for candidate in reversed(recent):
+            is_in_turn = ended_before(candidate, span) or evidence.count > 0
+            # Siblings that consume one message at the same time are subscribers of a topic.
+            other = self._relatives.get(candidate.span_id)
+            is_subscriber = span.kind == CONSUMER and other and other.parent_id == span.parent_id
+            follows_failure = candidate.failed and (is_in_turn or not is_subscriber)
+            if candidate.start_ns <= span.start_ns and (
+                follows_failure or (evidence.redelivers and is_in_turn)
+            ):
+                return Match(candidate, evidence.library, f"the same {evidence.library} id")
+        return Match()
 
     def _by_counter(self, recent: list[Candidate], span: Span, evidence: Evidence) -> Match | None:
         """A counter shows earlier tries, not that they have spans. So it never joins a success."""
@@ -195,15 +208,6 @@ def _likeliest(alike: list[Candidate], evidence: Evidence) -> Candidate:
     alike = [c for c in alike if first_difference(c.evidence.target, evidence.target) is None] or alike
     latest = alike[-1]
     return next(c for c in alike if c is latest or c.end_ns > latest.start_ns)
-
-
-def _by_identity(recent: list[Candidate], span: Span, evidence: Evidence) -> Match:
-    for candidate in reversed(recent):
-        # One that overlaps a success is more likely a second subscriber, or a second instrumentation.
-        is_redelivery = evidence.redelivers and (ended_before(candidate, span) or evidence.count > 0)
-        if candidate.start_ns <= span.start_ns and (candidate.failed or is_redelivery):
-            return Match(candidate, evidence.library, f"the same {evidence.library} id")
-    return Match()
 
 
 def _by_request(recent: list[Candidate], span: Span) -> Match | None:

@@ -40,20 +40,20 @@ def _words(*alternatives: str) -> re.Pattern[str]:
     return re.compile("|".join(alternatives).replace(" ", "[ _-]?"))
 
 
-# These outrank a status code, since some services throttle or ask for a new token with a 400 or 403.
+# These outrank a status code, since some services say them with a 400 or 403.
 _DECISIVE_WORDS = (
     (Failure.TRANSIENT, _words("throttl|rate limit|too many requests|slow down|throughput exceeded")),
     (Failure.CREDENTIALS, _words("expired token|token (?:has |is )?expired")),
-)
-# The first that matches decides. Five characters from a digit on are a SQLSTATE.
-_WORDS = (
     (
         Failure.ABORTED,
         _words(
             r"deadlock|serialization failure|could not serialize|write conflict|restart\w* transaction",
-            r"transaction (?:rollback|retry)|transient transaction|\b40(?:001|p01)\b",
+            r"transaction (?:rollback|retry|conflict)|transient transaction|\b40(?:001|p01)\b",
         ),
     ),
+)
+# The first that matches decides. Five characters from a digit on are a SQLSTATE.
+_WORDS = (
     (
         Failure.PERMANENT,
         _words(
@@ -70,6 +70,8 @@ _WORDS = (
             r"connect(?!or)|refused|\breset|econn|broken pipe|hang up|closed|socket|network|\beof|epipe",
             "enotfound|eai_again|no such host|unknown host|no (?:http )?response|not (?:the )?leader",
             r"\block(?:ed)?\b|lock (?:not|wait|acqui)|\b55p03\b|try again|retry?i?able",
+            # The server is not ready for this call, or another one is.
+            "read only|cluster down|is loading|no script",
             "internal server|server error|bad gateway|resource exhausted",
         ),
     ),

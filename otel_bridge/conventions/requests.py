@@ -14,7 +14,7 @@ from otel_bridge.conventions.dialects.dialect import Dialect
 from otel_bridge.conventions.digests import AttributeDigests, Digests, digest, is_time_within, steady_url
 from otel_bridge.conventions.protocols import CIRCUMSTANCES, DATABASE, HTTP, MESSAGING, RPC, keys_like
 from otel_bridge.records.canonical import parse_structure, pick
-from otel_bridge.spans import CONSUMER, Attributes, Span
+from otel_bridge.spans import CONSUMER, PRODUCER, Attributes, Span
 
 
 class CallKind(enum.StrEnum):
@@ -80,6 +80,7 @@ MODEL = "gen_ai.request.model"
 _URL_KEYS = ("url.full", "http.url", "http.target", "url.path", "http.path")
 _URL = re.compile(r"(?:[\w+.-]+://(?:[^/?#@]*@)?(?P<host>[^/?#]*))?(?P<path>[^?#]*)\??(?P<query>[^#]*)")
 _ARGUMENT_PREFIXES = ("db.query.parameter.", "db.operation.parameter.", "param.", "args.")
+_NEW_ID_ON_EACH_SEND = ("jms", "activemq")
 _METHODS_WITHOUT_BODY = ("GET", "HEAD", "OPTIONS", "DELETE")
 # A placeholder, a value that the instrumentation hid, or a bare command such as MongoDB's `find`.
 _INCOMPLETE_QUERY = re.compile(r"\?|%s|%\(\w+\)s|\$\d|(?<![:\w]):\w|@\w|other arguments|\A\S*\Z")
@@ -185,6 +186,8 @@ class RequestReader:
     def _conventional(self, span: Span, attributes: Attributes) -> Request:
         # Libraries write an empty value, or a size of 0, for what they have not seen.
         parts = {part: as_text(attributes[key]) for part, key in self._asked.items() if attributes[key]}
+        if span.kind == PRODUCER and attributes.get("messaging.system") in _NEW_ID_ON_EACH_SEND:
+            parts.pop("messaging.message.id", None)
         target = {part: as_text(attributes[key]) for part, key in self._target.items()}
         if self._url_key and (url := _URL.match(as_text(attributes[self._url_key]))):
             query = url["query"] or (as_text(attributes["url.query"]) if self._has_query else "")
