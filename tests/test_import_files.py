@@ -277,14 +277,14 @@ def test_a_terminal_gets_a_progress_bar_and_still_sees_faults(files):
     assert all(words in shown for words in (b"reading", b"100%", b"t:4: not JSON", b"read 3 spans"))
 
 
-def test_the_scratch_store_is_removed_on_sigterm(tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_no_signal_leaves_the_scratch_store_behind(tmp_path, number):
     variables = environment(TMPDIR=str(tmp_path))
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*COMMAND, "convert", "-"], env=variables, **pipes) as process:
         process.stdin.write(b'{"resourceSpans": 1, "batches": [1]}' + b"\n" * (1 << 17))
         process.stdin.flush()
         assert b"standard input:1" in process.stderr.readline()
-        assert list(tmp_path.iterdir())
-        process.send_signal(signal.SIGTERM)
-        assert process.wait(60) == 143
+        process.send_signal(number)
+        assert process.wait(60) == (143 if number == signal.SIGTERM else -number)
     assert not list(tmp_path.iterdir())

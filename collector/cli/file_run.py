@@ -68,7 +68,7 @@ def run_over(
 
 @contextmanager
 def _exit_on_sigterm() -> Iterator[None]:
-    """The scratch store is large and not yet redacted, so it must not be left behind."""
+    """Lets a progress bar give the terminal its cursor back."""
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield

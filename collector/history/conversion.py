@@ -1,8 +1,6 @@
 """Assembles stored traces: everything is taken in first, through a scratch store, then placed."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Self
 
 from collector.history.formats import records
@@ -28,8 +26,7 @@ class Conversion:
     def __init__(self, settings: GraphSettings, log: ThrottledLog, *, explains: bool = False) -> None:
         self._assembler = Assembler(settings, WaitSettings(), explains=explains)
         self._log = log
-        self._scratch = tempfile.TemporaryDirectory(prefix="otel-bridge-")
-        self.store = Store(Path(self._scratch.name), DiskBudget(_UNBOUNDED), durable=False)
+        self.store = Store(None, DiskBudget(_UNBOUNDED), durable=False)
         self._admission = Admission(self.store, StoreSettings().max_trace_spans, settle=0)
         self._pending: list[ParsedRequest] = []
         self._pending_bytes = 0
@@ -42,7 +39,6 @@ class Conversion:
     def __exit__(self, *_: object) -> None:
         self.saved_records.close()
         self.store.close()
-        self._scratch.cleanup()
 
     def add(self, request: ParsedRequest) -> None:
         self._pending.append(request)

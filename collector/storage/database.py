@@ -23,21 +23,33 @@ class Database:
     """
 
     def __init__(
-        self, file: Path, migrations: Sequence[str], *, durable: bool = True, log_bytes: int = _LOG_BYTES
+        self,
+        file: Path | None,
+        migrations: Sequence[str],
+        *,
+        durable: bool = True,
+        log_bytes: int = _LOG_BYTES,
     ) -> None:
+        """With no file it is a scratch database, which SQLite unlinks as it opens it."""
         self.file = file
         self._log_pages = max(1, log_bytes // _PAGE_BYTES)
-        self._lock = filelock.FileLock(file.with_suffix(".lock"), mode=0o600, thread_local=False)
+        self._lock = (
+            filelock.FileLock(file.with_suffix(".lock"), mode=0o600, thread_local=False) if file else None
+        )
         try:
-            make_private(file.parent)
-            self._lock.acquire(blocking=False)
-            file.touch(mode=0o600)
-            self.connection = sqlite3.connect(file, isolation_level=None, check_same_thread=False)
+            if file and self._lock:
+                make_private(file.parent)
+                self._lock.acquire(blocking=False)
+                file.touch(mode=0o600)
+            self.connection = sqlite3.connect(file or "", isolation_level=None, check_same_thread=False)
             self._prepare(migrations, durable)
         except filelock.Timeout:
-            raise BridgeError(f"another otel-bridge is using the data directory {file.parent}") from None
+            raise BridgeError(
+                f"another otel-bridge is using the data directory {file and file.parent}"
+            ) from None
         except (OSError, sqlite3.Error) as error:
-            self._lock.release()
+            if self._lock:
+                self._lock.release()
             raise BridgeError(f"cannot open {file}: {error}") from None
 
     def _prepare(self, migrations: Sequence[str], durable: bool) -> None:
@@ -55,7 +67,7 @@ class Database:
             PRAGMA journal_mode = {"WAL" if durable else "MEMORY"};
             PRAGMA synchronous = {"FULL" if durable else "OFF"};
             PRAGMA secure_delete = OFF;
-            PRAGMA temp_store = MEMORY;
+            PRAGMA temp_store = {"MEMORY" if self.file else "FILE"};
             PRAGMA cache_size = -16384;
             PRAGMA wal_autocheckpoint = {self._log_pages};
             PRAGMA journal_size_limit = {2 * self._log_pages * _PAGE_BYTES};
@@ -88,4 +100,5 @@ class Database:
 
     def close(self) -> None:
         self.connection.close()
-        self._lock.release()
+        if self._lock:
+            self._lock.release()

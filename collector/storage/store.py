@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -39,12 +40,12 @@ class StoreCounters(Counters):
 class Store:
     """Any thread may use it. Only this package runs statements."""
 
-    def __init__(self, directory: Path, budget: DiskBudget, *, durable: bool = True) -> None:
-        self.directory = directory
+    def __init__(self, directory: Path | None, budget: DiskBudget, *, durable: bool = True) -> None:
+        self.directory = directory or Path(tempfile.gettempdir())
         self.budget = budget
         self._lock = FairLock()
         self._database = Database(
-            directory / FILE_NAME, MIGRATIONS, durable=durable, log_bytes=budget.write_ahead_log
+            directory and directory / FILE_NAME, MIGRATIONS, durable=durable, log_bytes=budget.write_ahead_log
         )
         try:
             [(counters, clock)] = self.run("SELECT counters, clock FROM state")
