@@ -10,7 +10,7 @@ from collector.cli.display.progress import progress_bar
 from collector.history.conversion import Conversion
 from collector.history.files import Source
 from collector.history.reading import read_sources
-from collector.history.summary import LogWithoutTallies, log_summary
+from collector.history.summary import LogWithoutTallies, log_incomplete, log_summary
 from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.counters import Reason
 from otel_bridge.log import logger
@@ -45,7 +45,7 @@ def run_over(
     total = None if None in sizes else sum(filter(None, sizes))
     with _exit_on_sigterm(), Conversion(settings, LogWithoutTallies(), explains=explains) as conversion:
         with progress_bar("reading", total) as advance:
-            faults = read_sources(sources, conversion, advance)
+            faults, incomplete = read_sources(sources, conversion, advance)
         saved = conversion.saved_records.count
         if saved and settings != GraphSettings():
             logger.warning("saved records are passed on unchanged: no filter or redaction applies to them")
@@ -59,11 +59,13 @@ def run_over(
             all_taken = finish()
         counters = conversion.store.counters
     if not (counters.spans.received or counters.logs.received or saved):
+        log_incomplete(incomplete)
         if not faults:
             logger.error("the input holds no spans or records")
         return False
-    log_summary(counters, saved, faults, all_taken=all_taken)
-    return all_taken and not (faults or counters.spans.lost[Reason.UNTRANSLATABLE])
+    log_summary(counters, saved, faults, all_taken=all_taken and not incomplete)
+    log_incomplete(incomplete)
+    return all_taken and not (faults or incomplete or counters.spans.lost[Reason.UNTRANSLATABLE])
 
 
 @contextmanager

@@ -3,15 +3,18 @@
 import io
 import json
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from collector.history import frames
 from collector.history.conversion import Conversion
 from collector.history.documents import Document, Documents
 from collector.history.files import Content, Source, decompressed, opened
-from collector.history.formats import console, jaeger, otlp, records, zipkin
+from collector.history.formats import console, jaeger, marks, otlp, records, zipkin
+from collector.history.formats.marks import Incomplete
 from collector.otlp.requests import TRACES, ParsedRequest, Undecodable
 from collector.storage.spool import Spool
 from otel_bridge.log import logger, printable
@@ -23,37 +26,70 @@ _UNRECOGNISED_LISTED = 20
 _BUFFER_BYTES = 1 << 16
 
 
-def read_sources(sources: Iterable[Source], conversion: Conversion, on_read: Callable[[int], None]) -> int:
-    """Returns the number of faults, each of which it has logged."""
-    faults = 0
+class Findings(NamedTuple):
+    # Each was logged as it was found.
+    faults: int
+    # What the files themselves mark as incomplete, each after its file and line. The summary names them.
+    incomplete: list[str]
+
+
+@dataclass
+class Reply:
+    requests: list[ParsedRequest] = field(default_factory=list)
+    incomplete: list[Incomplete] = field(default_factory=list)
+    # Why a part, or all of it, could not be read. A reply that only has no traces has no fault.
+    faults: list[str] = field(default_factory=list)
+
+
+def read_sources(
+    sources: Iterable[Source], conversion: Conversion, on_read: Callable[[int], None]
+) -> Findings:
+    faults, incomplete = 0, []
     with closing(Spool()) as fragments:
         for source in sources:
             reader = _FileReader(source, conversion, fragments)
             reader.read(on_read)
             faults += reader.faults
+            incomplete += [f"{source.name}{where}: {mark}" for mark, where in reader.incomplete]
         for request in zipkin.read_all(fragments):
             conversion.add(request)
-    return faults
+    return Findings(faults, incomplete)
 
 
-class _FileReader:
-    def __init__(self, source: Source, conversion: Conversion, fragments: Spool) -> None:
-        self._source = source
-        self._conversion = conversion
+def read_reply(body: bytes) -> Reply:
+    """A store's answer, in any format that a file may have. Nothing is logged."""
+    reply = Reply()
+    with closing(Spool()) as fragments, closing(Spool()) as saved_records:
+        reader = _ReplyReader(reply, fragments, saved_records)
+        reader.read_content(Content(io.BytesIO(body).read))
+        reply.requests += zipkin.read_all(fragments)
+    reply.incomplete += (mark for mark, _ in reader.incomplete)
+    return reply
+
+
+class _Reader(ABC):
+    def __init__(
+        self, take: Callable[[ParsedRequest], None], fragments: Spool, saved_records: Spool, *, is_named: bool
+    ) -> None:
+        self._take = take
         self._fragments = fragments
-        self.faults = 0
+        self._saved_records = saved_records
+        self._is_named = is_named
+        # Each mark with its position, once.
+        self.incomplete: dict[tuple[Incomplete, str], None] = {}
         self._has_traces = self._has_metrics = self._is_console_output = False
         # Content that is not trace data. Whether that is a fault depends on the rest of the file.
         self._unrecognised: list[tuple[str, str]] = []
         self._unrecognised_count = 0
 
-    def read(self, on_read: Callable[[int], None]) -> None:
-        try:
-            with opened(self._source, on_read) as content:
-                self._read_content(content)
-        except OSError as error:
-            self._fault("", error.strerror or str(error))
-            return
+    @abstractmethod
+    def _fault(self, where: str, reason: str, number: int = 1) -> None: ...
+
+    @abstractmethod
+    def _warn(self, where: str, remark: str) -> None: ...
+
+    def read_content(self, content: Content) -> None:
+        self._read_content(content)
         if content.failure:
             self._fault("", content.failure)
         elif not content.head:
@@ -115,7 +151,7 @@ class _FileReader:
             self._add(otlp.read(value), where)
         elif records.recognises(value):
             self._has_traces = True
-            records.spool_record(value, self._conversion.saved_records)
+            records.spool_record(value, self._saved_records)
         elif jaeger.recognises(value):
             self._add(jaeger.read(value), where)
         elif console.recognises(value):
@@ -126,8 +162,8 @@ class _FileReader:
             zipkin.spool_span(value, self._fragments)
         else:
             wrapped = [value[key] for key in _WRAPPERS if type(value.get(key)) in (list, dict)]
-            if value.keys() >= {"data", "errors", "total"} and value["errors"]:
-                self._fault(where, f"Jaeger answered with errors: {json.dumps(value['errors'])}")
+            if found := list(marks.of_reply(value)):
+                self._add(found, where)
             elif not wrapped:
                 self._note_unrecognised(
                     where, f"JSON that is no span, trace or record, with the keys {list(value)[:5]}"
@@ -135,15 +171,19 @@ class _FileReader:
             return wrapped
         return []
 
-    def _add(self, results: Iterable[ParsedRequest | Undecodable], where: str) -> None:
+    def _add(self, results: Iterable[ParsedRequest | Incomplete | Undecodable], where: str) -> None:
         for result in results:
             self._has_traces = True
+            if isinstance(result, Incomplete):
+                self.incomplete[result, where] = None
+                continue
             if isinstance(result, Undecodable):
                 self._fault(where, str(result))
                 continue
             if result.signal is TRACES and result.unaddressed:
                 self._fault(where, f"spans with no valid trace and span id: {result.unaddressed}")
-            self._conversion.add(result)
+            self._add(marks.of_request(result), where)
+            self._take(result)
 
     @contextmanager
     def _reporting(self, where: str) -> Iterator[None]:
@@ -170,10 +210,36 @@ class _FileReader:
                 self._fault(where, reason)
             if unlisted := self._unrecognised_count - len(self._unrecognised):
                 self._fault(where, f"{unlisted} more places after this one hold no trace data", unlisted)
-        elif self._source.is_named:
+        elif self._is_named:
             self._fault(where, f"not a trace file: {reason}")
         else:
             self._warn(where, f"passed over, as not a trace file: {reason}")
+
+
+class _ReplyReader(_Reader):
+    def __init__(self, reply: Reply, fragments: Spool, saved_records: Spool) -> None:
+        super().__init__(reply.requests.append, fragments, saved_records, is_named=True)
+        self._reply = reply
+
+    def _fault(self, where: str, reason: str, number: int = 1) -> None:
+        self._reply.faults.append(reason)
+
+    def _warn(self, where: str, remark: str) -> None:
+        pass
+
+
+class _FileReader(_Reader):
+    def __init__(self, source: Source, conversion: Conversion, fragments: Spool) -> None:
+        super().__init__(conversion.add, fragments, conversion.saved_records, is_named=source.is_named)
+        self._source = source
+        self.faults = 0
+
+    def read(self, on_read: Callable[[int], None]) -> None:
+        try:
+            with opened(self._source, on_read) as content:
+                self.read_content(content)
+        except OSError as error:
+            self._fault("", error.strerror or str(error))
 
     def _fault(self, where: str, reason: str, number: int = 1) -> None:
         self.faults += number

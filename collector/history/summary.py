@@ -1,7 +1,9 @@
 """Says what became of everything that was read."""
 
+from collections.abc import Iterable
+
 from otel_bridge.counters import FILTER_REASONS, LOSS_REASONS, Counters
-from otel_bridge.log import ThrottledLog, logger
+from otel_bridge.log import ThrottledLog, logger, printable
 
 
 class LogWithoutTallies(ThrottledLog):
@@ -44,3 +46,8 @@ def log_summary(counters: Counters, saved_records: int, faults: int, *, all_take
         logger.warning("%s left out: %s", counted(number, "log record"), LOSS_REASONS[reason])
     if faults:
         logger.error("%s in the input, named above; all else was read", counted(faults, "fault"))
+
+
+def log_incomplete(marks: Iterable[str]) -> None:
+    for mark in marks:
+        logger.error("incomplete: %s", printable(mark, 1000))

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from collector.history.formats import building
+from collector.history.formats import building, marks
 from collector.history.formats.building import Item, Message, hashed_ids, id_of, nanoseconds, shaped
 from collector.history.formats.tags import tagged_span
 from collector.otlp.json_reading import pairs_of
@@ -61,12 +61,14 @@ class _Span(msgspec.Struct, rename="camel"):
     tags: list[_Tag] | None = None
     tag: Attributes | None = None
     logs: list[_Log] | None = None
+    warnings: list[Any] | None = None
 
 
 class _Trace(msgspec.Struct):
     spans: list[Any] | None
     trace_id: str = msgspec.field(name="traceID", default="")
     processes: dict[str, _Process] | None = None
+    warnings: list[Any] | None = None
 
 
 def recognises(document: dict[str, Any]) -> bool:
@@ -75,13 +77,16 @@ def recognises(document: dict[str, Any]) -> bool:
     return "spanID" in document and "process" in document
 
 
-def read(document: dict[str, Any]) -> Iterator[ParsedRequest | Undecodable]:
+def read(document: dict[str, Any]) -> Iterator[ParsedRequest | marks.Incomplete | Undecodable]:
     trace = shaped(document, _Trace) if "spans" in document else _Trace([document])
     resources = {key: _resource(process) for key, process in (trace.processes or {}).items()}
+    yield from marks.of_warnings(trace.warnings or (), id_of(trace.trace_id, 16))
     items = []
     for number, written in enumerate(trace.spans or (), 1):
         try:
-            items.append(_item(shaped(written, _Span), trace.trace_id, resources))
+            span = shaped(written, _Span)
+            items.append(item := _item(span, trace.trace_id, resources))
+            yield from marks.of_warnings(span.warnings or (), item.message["trace_id"])
         except Undecodable as error:
             yield Undecodable(f"span {number} of Jaeger trace {trace.trace_id[:40]}: {error}")
     yield from building.requests(items)
