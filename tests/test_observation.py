@@ -194,11 +194,40 @@ def test_a_loop_that_moved_on_is_seen_in_the_calls_between():
         lambda n: {"messaging.system": "rabbitmq", "messaging.message.id": f"m{n}"},
         lambda n: {"messaging.system": "kafka", "messaging.kafka.offset": n},
         lambda n: {"bullmq.job.id": n},
+        lambda n: {"message_id": f"m{n}"},
+        lambda n: {"worker.task.id": f"t{n}"},
     ],
 )
 def test_a_message_that_is_delivered_again_is_the_next_attempt_whatever_its_status(identity):
     deliveries = [call(identity(n) | {"tag": tag}, kind=CONSUMER) for tag, n in enumerate((0, 1, 0))]
     assert attempts(*deliveries) == [0, 0, 1]
+
+
+def test_subscribers_that_consume_one_message_side_by_side_are_no_attempts():
+    message = {"messaging.system": "nats", "messaging.message.id": "m1"}
+    first = call(message, "boom", kind=CONSUMER)
+    assert attempts(first, call(message, kind=CONSUMER, pause=-4)) == [0, 0]
+    assert attempts(first, call(message, kind=CONSUMER)) == [0, 1]
+
+
+@pytest.mark.parametrize(("system", "attempt"), [("jms", 1), ("rabbitmq", 0)])
+def test_an_id_that_the_broker_gives_on_each_send_hides_no_retry(system, attempt):
+    sends = [{"messaging.system": system, "messaging.message.id": f"m{n}"} for n in range(2)]
+    failed = call(sends[0], "connection reset", kind=PRODUCER)
+    assert attempts(failed, call(sends[1], kind=PRODUCER)) == [0, attempt]
+
+
+@pytest.mark.parametrize(
+    "error", ["TransactionConflictException", "OptimisticLockException: row was updated"]
+)
+def test_a_conflict_between_transactions_may_pass_even_with_a_400(error):
+    refused = call(POST | {"http.response.status_code": 400}, error)
+    assert attempts(refused, call(POST)) == [0, 1]
+
+
+def test_a_replica_that_is_not_ready_is_a_reason_to_fail_over():
+    on = [UPDATE | {"server.address": host} for host in "ab"]
+    assert attempts(call(on[0], "READONLY You can't write against a replica"), call(on[1])) == [0, 1]
 
 
 def test_a_message_with_no_id_is_known_by_the_span_that_sent_it_alone():

@@ -49,6 +49,7 @@ _DECISIVE_WORDS = (
         _words(
             r"deadlock|serialization failure|could not serialize|write conflict|restart\w* transaction",
             r"transaction (?:rollback|retry|conflict)|transient transaction|\b40(?:001|p01)\b",
+            "optimistic (?:lock|concurrency)|stale (?:object|state|data)|concurrent (?:update|modification)",
         ),
     ),
 )

@@ -43,8 +43,8 @@ def _langgraph(span: Span) -> Any:
 
 
 _MESSAGE_ID = keys_like(
-    "messaging.message.id messaging.message_id messaging.kafka.offset messaging.kafka.message.offset",
-    "*.job.id *.job_id job.id job_id",
+    "messaging.kafka.offset messaging.kafka.message.offset",
+    *(f"{word}.id {word}_id *.{word}.id *.{word}_id" for word in ("message", "job", "task")),
 )
 # With its id, these tell one message from another, and one consumer from another.
 _MESSAGE_SCOPE = keys_like(
