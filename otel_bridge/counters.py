@@ -115,6 +115,8 @@ class RecordCounters(CounterGroup):
     queued: int = 0
     delivered: int = 0
     rejected: int = 0
+    # Records that should have been kept to be sent again, and were not.
+    rejected_dropped: int = 0
     waiting: int = 0
     waiting_bytes: int = 0
 

@@ -186,7 +186,7 @@ def test_a_new_directory_and_all_its_files_are_private(bench, backend):
     collector.offer(span(1))
     collector.advance(10)
     collector.deliver()
-    names = "collector.db", "collector.db-wal", "collector.lock", "rejected.jsonl"
+    names = "collector.db", "collector.db-wal", "collector.lock", "rejected.jsonl", "rejected.lock"
     assert {file.name: mode(file) for file in collector.directory.iterdir()} == dict.fromkeys(names, 0o600)
     assert mode(collector.directory) == 0o700
 

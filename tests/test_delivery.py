@@ -25,9 +25,8 @@ FAULTS = {
     "redirect": (Answer(307, headers={"Location": "/login"}), "a redirect to /login"),
     "page": (Answer(200, PAGE), "a web page that is not a receipt"),
     "400 page": (Answer(400, PAGE), "answered 400; a web page"),
-    "other JSON": (Answer(200, b'{"status": "ok"}'), "not a receipt"),
-    "short receipt": (Answer(200, b'{"accepted": 0}'), "does not account for"),
-    "wild index": (Answer(200, b'{"rejected": [{"index": 9999}]}'), "does not account for"),
+    "error": (Answer(200, b'{"ok": false}'), 'with an error: {"ok": false}'),
+    "text": (Answer(200, b"Please sign in"), "something that is not a receipt"),
     "400": (Answer(400), "whatever is sent"),
     "413": (Answer(413), "whatever is sent"),
 }
@@ -200,19 +199,6 @@ def test_rejected_records_are_kept_with_their_reasons_and_counted_across_a_resta
     [entry] = kept(collector)
     assert (entry["code"], entry["message"], entry["record"]["name"]) == ("invalid_record", "unwanted", "s2")
     assert collector.counters.records.rejected == 1 and "1 records lost" in caplog.text
-
-
-def test_the_rejected_files_are_bounded(bench, backend):
-    backend.rejects = lambda record: record["kind"] == "value"
-    collector = bench(max_disk="4MiB")
-    place(collector, *roots(range(1, 301), attributes={"text": "x" * 500}))
-    collector.deliver()
-    place(collector, *roots([999], attributes={"text": "x" * 100_000}))
-    collector.deliver()
-    sizes = [file.stat().st_size for file in collector.directory.glob("rejected*")]
-    assert len(sizes) == 2 and max(sizes) <= (4 << 20) // 64
-    entries = kept(collector, "rejected.1.jsonl") + kept(collector)
-    assert [entry["size_bytes"] > 100_000 for entry in entries if not entry["record"]] == [True]
 
 
 @pytest.mark.parametrize("status", [500, 403])

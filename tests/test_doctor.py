@@ -103,3 +103,20 @@ def test_other_answers(doctor, backend, answer, topic):
     backend.fault = lambda *_: answer
     failed, said = doctor(backend.url)
     assert (failed, "\x1b" in said) == ([topic], False)
+
+
+def test_an_unfamiliar_reply_is_a_note(doctor, backend):
+    assert "unfamiliar" not in doctor(backend.url)[1]
+    backend.fault = lambda *_: Answer(200, b'{"ok":true}')
+    failed, said = doctor(backend.url)
+    assert (failed, said.count('its shape is unfamiliar: {"ok":true}')) == ([], 1)
+
+
+def test_a_record_that_is_only_counted_is_found(doctor, backend):
+    backend.fault = lambda records, _: Answer(
+        200, b'{"rejected": %d}' % sum(record["kind"] == "step-open" for record in records)
+    )
+    failed, said = doctor(backend.url)
+    assert (failed, "rejected the step-open" in said) == (["record", "probe"], True)
+    backend.fault = lambda *_: Answer(200, b'{"rejected": 2}')
+    assert "it rejected 2, and did not say which" in doctor(backend.url)[1]

@@ -9,7 +9,8 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
 
-from collector.storage.rejected import RejectedFile
+from collector.storage.budget import DiskBudget
+from collector.storage.rejected import RejectedRecords
 from otel_bridge.delivery.outbox import Rejected
 from otel_bridge.log import ThrottledLog
 from support.assembly import converted
@@ -259,7 +260,7 @@ def test_saved_records_are_passed_on_once_and_unchanged(files):
 
 
 def test_the_collectors_rejected_records_can_be_read(files):
-    kept = RejectedFile(files.folder, 1 << 20, ThrottledLog())
+    kept = RejectedRecords(files.folder, DiskBudget(1 << 30), ThrottledLog())
     kept.append([Rejected(1, line, "invalid_record", "no") for line in RECORDS.splitlines()])
     assert files.convert(files.folder / "rejected.jsonl")[:2] == (0, RECORDS)
     outcome = files.convert({"rejected_at": "", "record": None, "size_bytes": 9})

@@ -19,7 +19,8 @@ BODIES = [request(*batch) for batch in BATCHES]
 
 
 def send(files, url, *contents, flags=()):
-    return files.run("import", *contents, flags=["--endpoint", url, "--max-backoff", "10ms", *flags])
+    own = ["--endpoint", url, "--max-backoff", "10ms", "--data-dir", files.folder / "data"]
+    return files.run("import", *contents, flags=[*own, *flags])
 
 
 def test_import_sends_what_convert_writes(files, backend):
@@ -82,7 +83,8 @@ def test_damaged_input_fails_the_import_after_the_rest_is_sent(files, backend):
 def test_no_more_is_taken_on_while_the_backlog_is_full(backend, monkeypatch):
     monkeypatch.setattr(sending, "MAX_BACKLOG_BYTES", 1)
     backend.fault = lambda *_: Answer(503)
-    sender = Sender(load(DeliverySettings, {"endpoint": backend.url}, {}), ImportSettings(give_up_after=0))
+    delivery = load(DeliverySettings, {"endpoint": backend.url}, {})
+    sender = Sender(delivery, ImportSettings(give_up_after=0), [].extend)
     entries = [OutboxEntry(TRACE_ID, b"{}\n", 1, False)]
     sender.send(entries)
     with pytest.raises(BridgeError, match="gave up"):

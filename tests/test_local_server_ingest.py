@@ -72,7 +72,6 @@ INVALID = [
     (step_open(slots={}), "slots"),
     (HELLO | {"value": "other"}, "content_id"),
     (HELLO | {"value": {}}, "value"),
-    (HELLO | {"encoding": "json"}, "not valid json"),
     (HELLO | {"encoding": "base64", "value": "aGVsbG8"}, "not valid base64"),
     (value(b"aGk=") | {"encoding": "base64"}, "content_id"),
     (closing(records_lost=-1), "records_lost"),
@@ -105,6 +104,30 @@ def test_json_that_does_not_parse_refuses_the_request_and_names_the_cause(served
     error = response.json()["error"]
     assert (response.status_code, error["code"], served.listed()) == (400, "invalid_body", [])
     assert cause in error["message"]
+
+
+def slot_value(served, slot):
+    graph = served.graph()
+    return served.get(
+        f"/v1/traces/{graph['trace_id']}/steps/{graph['steps'][0]['path']}/attempts/0/slots/{slot}"
+    )
+
+
+def test_json_that_was_cut_anywhere_is_taken(served):
+    cut = value(b'{"text": "and th', "json")
+    served.send(cut, step(slots={"input": handle(cut, state="truncated")}))
+    assert slot_value(served, "input")["value"] == '{"text": "and th'
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_one_content_id_may_come_under_several_encodings(served, together):
+    forms = {"input": value(b"[1]", "base64"), "output": value(b"[1]", "json"), "logs": value(b"[1]")}
+    records = [*forms.values(), step(slots={slot: handle(form) for slot, form in forms.items()})]
+    for batch in [records] if together else [[record] for record in records]:
+        served.send(*batch)
+    for slot, form in forms.items():
+        read = slot_value(served, slot)
+        assert (read["encoding"], read["value"]) == (form["encoding"], form["value"])
 
 
 def test_millions_of_commas_in_one_value_are_not_taken_for_records(served):

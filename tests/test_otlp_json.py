@@ -77,3 +77,12 @@ def test_one_odd_value_is_kept_and_fails_nothing(written, kept):
         "odd": kept,
         "next": 1,
     }
+
+
+@pytest.mark.parametrize("written", ["1e20", "100000000000000000000", '"1e20"', "-9223372036854775809", "3"])
+def test_a_double_is_a_double_however_it_is_written(written):
+    value = parse_body(b'{"doubleValue": %s}' % written.encode())
+    as_double = {"doubleValue": float(written.strip('"'))}
+    assert body_of(attributes=[{"key": "x", "value": value}]) == body_of(
+        attributes=[{"key": "x", "value": as_double}]
+    )

@@ -28,7 +28,7 @@ PLAIN = request(span(1))
 @pytest.fixture(scope="module")
 def pki(tmp_path_factory):
     directory, authority = tmp_path_factory.mktemp("pki"), trustme.CA()
-    server, client = authority.issue_cert("127.0.0.1"), authority.issue_cert("client.test")
+    server, client = authority.issue_cert("127.0.0.1", "backend.test"), authority.issue_cert("client.test")
     stranger = trustme.CA().issue_cert("client.test")
     blobs = {"ca": authority.cert_pem}
     for name, issued in ("server", server), ("client", client), ("stranger", stranger):
@@ -188,10 +188,11 @@ def test_a_proxy_carries_tls_and_never_sees_the_key(
     proxy = f"http://user:word@{tunnel.address}"
     if by_variable:
         monkeypatch.setenv("HTTPS_PROXY", proxy)
-    settings = {"endpoint": secure_backend.url, "ca_file": pki.ca, "api_key": "sesame"}
+    host = "backend.test" if by_variable else "127.0.0.1"
+    settings = {"endpoint": f"https://{host}:{secure_backend.port}", "ca_file": pki.ca, "api_key": "sesame"}
     send_one(bench(**settings, proxy=None if by_variable else proxy))
     assert secure_backend.graph().outline() == ["0 s1"]
-    assert tunnel.heads[0].startswith(f"CONNECT 127.0.0.1:{secure_backend.port} ")
+    assert tunnel.heads[0].startswith(f"CONNECT {host}:{secure_backend.port} ")
     assert base64.b64encode(b"user:word").decode() in tunnel.heads[0] and "sesame" not in tunnel.heads[0]
 
 

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from collector.cli import collect, convert, doctor, drain, import_, serve, show
+from collector.cli import collect, convert, doctor, drain, import_, resend, serve, show
 from collector.cli.flags import parse
 from collector.cli.logs import LogSettings, start_logging
 from collector.storage.store import STORAGE_ERRORS
@@ -14,6 +14,7 @@ from otel_bridge.log import printable
 COMMANDS = {
     "collect": collect,
     "drain": drain,
+    "resend": resend,
     "serve": serve,
     "convert": convert,
     "import": import_,

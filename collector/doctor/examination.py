@@ -7,15 +7,15 @@ from typing import NamedTuple
 import httpx
 
 from collector.doctor.probe import NAME, Trial, probe_graph
-from otel_bridge.delivery.protocol import Backend, Refused, Rejection, Unanswered
+from otel_bridge.delivery.protocol import Backend, Refused, Unanswered
+from otel_bridge.delivery.receipts import EXPECTED_SHAPE, Receipt, Rejection
 from otel_bridge.errors import SettingError
 from otel_bridge.records.kinds import FORMAT_VERSION, as_lines
 from otel_bridge.settings import DeliverySettings
 
 OK, NOTE, FAILED = "ok", "note", "FAILED"
-_TRANSPORT = (
-    '"Transport": a 2xx reply is empty, or {"accepted": n, "rejected": [{"index", "code", "message"}]}'
-)
+_REFUSED = "refused"
+_TRANSPORT = f'"Transport": a 2xx reply is empty, or {EXPECTED_SHAPE}'
 
 
 class Finding(NamedTuple):
@@ -49,16 +49,22 @@ def _findings(backend: Backend, settings: DeliverySettings) -> Iterator[Finding]
             return
 
     trials = probe_graph()
-    rejections = _send(backend, trials)
+    receipt = _send(backend, trials)
     yield Finding(OK, "key", "it lets us send" + ("" if _has_credentials(settings) else " without one"))
-    for index, code, message in sorted((r.index, r.code, r.message) for r in rejections):
+    if reply := backend.unfamiliar_reply:
+        reading = "records count as accepted unless a reply reports a rejection or an error"
+        yield Finding(NOTE, "reply", f"its shape is unfamiliar: {reply}", (reading, _assumed(_TRANSPORT)))
+    for index, code, message in sorted(receipt.named):
         assumed = (_assumed(assumption) for assumption in trials[index].assumptions)
         yield Finding(
             FAILED, "record", f"it rejected the {trials[index].description}: {code}: {message}", (*assumed,)
         )
-    accepted = f"it accepted {len(trials) - len(rejections)} of {len(trials)} records"
+    if receipt.unnamed:
+        yield Finding(FAILED, "record", f"it rejected {receipt.unnamed}, and did not say which")
+    rejected = len(receipt.named) + receipt.unnamed
+    accepted = f"it accepted {len(trials) - rejected} of {len(trials)} records"
     graph = f'graph {trials[0].record.trace_id}, named "{NAME}"'
-    yield Finding(FAILED if rejections else OK, "probe", f"{accepted} of {graph}")
+    yield Finding(FAILED if rejected else OK, "probe", f"{accepted} of {graph}")
 
 
 def _version(versions: list[int] | None) -> Finding:
@@ -70,21 +76,31 @@ def _version(versions: list[int] | None) -> Finding:
     return Finding(FAILED, "version", detail, ('no probe was sent; see docs/format.md, "Version"',))
 
 
-def _send(backend: Backend, trials: list[Trial]) -> list[Rejection]:
+def _send(backend: Backend, trials: list[Trial]) -> Receipt:
+    """If the answer does not say which records are at fault, each is tried alone."""
     try:
-        return backend.post(as_lines([trial.record for trial in trials]), len(trials))
+        receipt = backend.post(as_lines([trial.record for trial in trials]), len(trials))
     except Refused as refusal:
-        # It refuses a whole request for one record, so each is tried alone.
-        rejections, refused = [], 0
-        for index, trial in enumerate(trials):
-            try:
-                answers = backend.post(as_lines([trial.record]), 1)
-            except Refused as own:
-                answers, refused = [Rejection(0, "refused", str(own))], refused + 1
-            rejections += [Rejection(index, answer.code, answer.message) for answer in answers]
-        if refused == len(trials):
+        rejections = _send_singly(backend, trials)
+        if [rejection.code for rejection in rejections] == [_REFUSED] * len(trials):
             raise refusal
-        return rejections
+        return Receipt(rejections)
+    if receipt.unnamed:
+        rejections = _send_singly(backend, trials)
+        if len(rejections) == len(receipt.named) + receipt.unnamed:
+            return Receipt(rejections)
+    return receipt
+
+
+def _send_singly(backend: Backend, trials: list[Trial]) -> list[Rejection]:
+    rejections = []
+    for position, trial in enumerate(trials):
+        try:
+            answers = backend.post(as_lines([trial.record]), 1).named
+        except Refused as refusal:
+            answers = [Rejection(0, _REFUSED, str(refusal))]
+        rejections += [answer._replace(position=position) for answer in answers]
+    return rejections
 
 
 def _diagnosis(failure: Unanswered, settings: DeliverySettings) -> Finding:

@@ -114,6 +114,8 @@ class Step(_AttemptRecord, tag="step", kw_only=True):
 
 
 class Value(_Record, tag="value", kw_only=True):
+    """A `json` value need not parse: it may have been cut anywhere, and only its handle says so."""
+
     content_id: ContentId
     encoding: Encoding
     value: str
@@ -122,9 +124,7 @@ class Value(_Record, tag="value", kw_only=True):
         super().__post_init__()
         try:
             retained = self.retained_bytes()
-            if self.encoding == "json":
-                _check_json(retained)
-        except (ValueError, RecursionError, msgspec.DecodeError):
+        except ValueError:
             raise ValueError(f"`value` is not valid {self.encoding}") from None
         if sha256(retained).hexdigest() != self.content_id:
             raise ValueError("`content_id` is not the SHA-256 of the retained bytes")
@@ -142,7 +142,6 @@ class TraceClose(_Record, tag="trace-close", kw_only=True):
 
 Record = TraceOpen | StepOpen | Step | Value | TraceClose
 
-_check_json = msgspec.json.Decoder(msgspec.Raw).decode
 _decode: "msgspec.json.Decoder[Record]" = msgspec.json.Decoder(Record)
 
 

@@ -33,6 +33,7 @@ _UNSIGNED_BITS = {
     FieldDescriptor.TYPE_UINT32: 32,
 }
 _HEX = re.compile(r"[0-9a-fA-F]+")
+_DOUBLE = re.compile(r"NaN|-?(Infinity|\d+(\.\d+)?([eE][-+]?\d+)?)")
 _VALUE_KINDS = {
     spelling: kind
     for kind in ("string", "bool", "int", "double", "bytes", "array", "kvlist")
@@ -187,12 +188,9 @@ def any_value(written: Any, depth: int = 0) -> dict[str, Any]:
             continue
         if kind == "int" and (integer := _integer(value)) is not None and -(2**63) <= integer < 2**63:
             return {"int_value": integer}
-        if (
-            kind == "double"
-            and type(value) is str
-            and re.fullmatch(r"NaN|-?(Infinity|\d+(\.\d+)?([eE][-+]?\d+)?)", value)
-        ):
-            return {"double_value": float(value)}
+        # JavaScript and Go write a whole double below 1e21 as bare digits.
+        if kind == "double" and type(value) in (int, str) and _DOUBLE.fullmatch(str(value)):
+            return {"double_value": float(str(value))}
         if kind == "bytes" and (decoded := _from_base64(value)) is not None:
             return {"bytes_value": decoded}
         if (

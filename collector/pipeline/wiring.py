@@ -15,7 +15,7 @@ from collector.pipeline.placer import Placer
 from collector.pipeline.request_queue import RequestQueue
 from collector.storage.budget import DiskBudget
 from collector.storage.outbox import StoredOutbox
-from collector.storage.rejected import RejectedFile
+from collector.storage.rejected import RejectedRecords
 from collector.storage.settings import StoreSettings
 from collector.storage.store import Store
 from otel_bridge.assembly.assembler import Assembler
@@ -48,7 +48,7 @@ class Pipeline:
         self.backpressure = Backpressure(store, clock, log)
         self.admission = Admission(store, options.store.max_trace_spans, waits.settle)
         self.requests = RequestQueue(store, self.admission, self.backpressure, clock, waits, log)
-        self.outbox = StoredOutbox(store, RejectedFile(directory, budget.rejected_file, log))
+        self.outbox = StoredOutbox(store, RejectedRecords(directory, budget, log))
         self.placer = Placer(store, Assembler(options.graph, waits), self.outbox.add, log)
         batch_bytes = min(options.delivery.max_batch_bytes, budget.delivery_batch)
         delivery = replace(options.delivery, max_batch_bytes=batch_bytes)

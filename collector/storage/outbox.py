@@ -1,17 +1,16 @@
 """The outbox in SQLite."""
 
 import time
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import lz4.block
 
-from collector.storage.rejected import RejectedFile
+from collector.storage.rejected import RejectedRecords
 from collector.storage.store import Store
 from otel_bridge.assembly.outbox_entries import Closing, OutboxEntry
 from otel_bridge.counters import RecordCounters
-from otel_bridge.delivery.outbox import EntryInfo, Rejected, count_answered, count_queued, trace_close
+from otel_bridge.delivery.outbox import EntryInfo, Verdict, count_answered, count_queued, trace_close
 
 _LONG_RECORD_BYTES = 1000
 _SELECT_ANSWERED = """SELECT id, graph_id, counts_loss, closing_lost, closing_truncated, length(body)
@@ -32,9 +31,9 @@ class _Answered(NamedTuple):
 
 
 class StoredOutbox:
-    def __init__(self, store: Store, rejected_file: RejectedFile) -> None:
+    def __init__(self, store: Store, rejected: RejectedRecords) -> None:
         self._store = store
-        self._rejected_file = rejected_file
+        self._rejected = rejected
 
     def add(self, entries: Sequence[OutboxEntry], counters: RecordCounters) -> None:
         """In the transaction that placed them."""
@@ -66,19 +65,21 @@ class StoredOutbox:
         bodies = dict(self._store.run_for("SELECT id, body FROM outbox WHERE id IN (*)", ids))
         return b"".join([lz4.block.decompress(bodies[entry_id]) for entry_id in ids])
 
-    def acknowledge(self, batch: Sequence[EntryInfo], rejected: Sequence[Rejected]) -> None:
+    def acknowledge(self, batch: Sequence[EntryInfo], verdict: Verdict) -> None:
         store = self._store
-        if rejected:
-            self._rejected_file.append(rejected)
+        dropped = self._rejected.append(verdict.to_keep())
         with store.transaction() as counters:
             rows = list(map(_Answered._make, store.run_for(_SELECT_ANSWERED, [info.id for info in batch])))
-            open_graphs = {row.id: row.graph_id for row in rows if row.counts_loss}
-            at_fault = Counter(open_graphs[r.entry_id] for r in rejected if r.entry_id in open_graphs)
-            store.run_many(_COUNT_REJECTIONS, at_fault.items())
+            losses = verdict.by_entry()
+            at_fault = [
+                (row.graph_id, losses[row.id]) for row in rows if row.counts_loss and row.id in losses
+            ]
+            store.run_many(_COUNT_REJECTIONS, at_fault)
             self._queue_closes([row for row in rows if row.closing_lost is not None], counters.records)
             finished = [row.id for row in rows if row.closing_lost is None]
             store.run_for("DELETE FROM outbox WHERE id IN (*)", finished)
-            count_answered(counters.records, batch, len(rejected))
+            count_answered(counters.records, batch, verdict.total)
+            counters.records.rejected_dropped += dropped
             counters.records.waiting_bytes -= sum([row.stored_bytes for row in rows])
 
     def oldest_queued_at(self) -> float | None:

@@ -8,7 +8,10 @@ from pathlib import Path
 
 from otel_bridge.log import logger
 
-_OUR_FILES = re.compile(r"(collector|records)\.(db|db-wal|lock)|(rejected|set-aside)(\.1)?\.jsonl")
+_OUR_FILES = re.compile(
+    r"(collector|records)\.(db|db-wal|lock)|(rejected|set-aside)(\.\d+)?\.jsonl"
+    r"|(rejected|resend)\.lock|rejected\.tmp"
+)
 
 
 def make_private(directory: Path) -> None:

@@ -2,14 +2,14 @@
 
 import threading
 import time
-from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate
 
 from opentelemetry import context
 
-from otel_bridge.delivery.outbox import EntryInfo, Outbox, Rejected
+from otel_bridge.delivery.attribution import send_batch
+from otel_bridge.delivery.outbox import EntryInfo, Outbox, Verdict
 from otel_bridge.delivery.protocol import SENDER_THREAD, Backend, Unanswered
+from otel_bridge.delivery.receipts import EXPECTED_SHAPE
 from otel_bridge.delivery.schedule import Schedule
 from otel_bridge.delivery.splitting import BatchSplitter
 from otel_bridge.log import ThrottledLog
@@ -19,6 +19,8 @@ _ENTRIES_PER_PAGE = 256
 
 
 class Dispatcher:
+    """Starts no thread before its first `wake`. `start` is that wake, for an outbox that has a backlog."""
+
     def __init__(
         self,
         outbox: Outbox,
@@ -45,11 +47,14 @@ class Dispatcher:
         # Why the latest request failed; None if it did not.
         self.trouble: str | None = None
         self._timed_out_at_successes = -1
+        self._has_noted_shape = False
         if start:
-            self.add_sender()
+            self.wake()
 
     def wake(self) -> None:
         """Says that the outbox has new entries."""
+        if not self._threads:
+            self.add_sender()
         with self._work:
             self._work.notify()
 
@@ -88,7 +93,7 @@ class Dispatcher:
     def add_sender(self) -> None:
         """Starts a thread, unless one is idle or there are `max_in_flight`."""
         with self._work:
-            if not self._sending == self._threads < self._max_threads:
+            if self._stopped or not self._sending == self._threads < self._max_threads:
                 return
             try:
                 name = f"{SENDER_THREAD}-{self._threads}"
@@ -108,11 +113,11 @@ class Dispatcher:
         while batch := self._next_batch():
             try:
                 self.add_sender()
-                rejected = self._deliver(batch)
-                self._report(rejected)
+                verdict = self._deliver(batch)
+                self._report(verdict)
                 with self._work:
                     if not self._stopped:
-                        self._outbox.acknowledge(batch, rejected)
+                        self._outbox.acknowledge(batch, verdict)
                     self._succeeded(batch)
             except Unanswered as failure:
                 self._failed(batch, failure)
@@ -150,25 +155,31 @@ class Dispatcher:
             yield from page
             after = page[-1].id
 
-    def _deliver(self, batch: Sequence[EntryInfo]) -> list[Rejected]:
-        ends = list(accumulate(info.records for info in batch))
-        if not ends[-1]:
-            return []
+    def _deliver(self, batch: Sequence[EntryInfo]) -> Verdict:
+        if not any(info.records for info in batch):
+            return Verdict()
         self._backend.check_version()
-        lines = self._outbox.read(batch)
-        rejections = self._splitter.send(lines, ends[-1])
-        records = lines.split(b"\n") if rejections else []
-        return [
-            Rejected(batch[bisect_right(ends, r.index)].id, records[r.index], r.code, r.message)
-            for r in rejections
-        ]
+        return send_batch(batch, self._outbox, self._splitter)
 
-    def _report(self, rejected: Sequence[Rejected]) -> None:
+    def _report(self, verdict: Verdict) -> None:
         """Never under the lock: the app's logging handler may be ending a span, and waiting for it."""
-        if rejected:
-            first = rejected[0]
+        if (reply := self._backend.unfamiliar_reply) and not self._has_noted_shape:
+            self._has_noted_shape = True
+            self._log.warn(
+                "shape",
+                "%s replies in an unfamiliar shape: %s. We expect %s, and count records as accepted "
+                "unless a reply reports a rejection or an error",
+                self._backend.name,
+                reply,
+                EXPECTED_SHAPE,
+            )
+        if verdict.named:
+            first = verdict.named[0]
             self._log.warn("rejected", "the backend rejected a record: %s: %s", first.code, first.message)
-            self._log.tally("%d records lost: the backend rejected them", len(rejected))
+        if verdict.total:
+            self._log.tally("%d records lost: the backend rejected them", verdict.total)
+        if unplaced := verdict.total - verdict.by_entry().total():
+            self._log.tally("%d rejected records are in no records_lost: their graph is not known", unplaced)
         if self._schedule.failures:
             self._log.info("delivering", "%s is taking records again", self._backend.name)
 

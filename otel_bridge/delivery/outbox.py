@@ -29,6 +29,38 @@ class Rejected(NamedTuple):
     message: str
 
 
+class Unnamed(NamedTuple):
+    """Rejections that the backend counted, among records that it did not tell apart."""
+
+    records: int
+    # An entry of their graph; None if they may belong to several.
+    entry_id: int | None
+    candidates: Sequence[Rejected]
+
+
+class Verdict(NamedTuple):
+    """What the backend rejected of a batch."""
+
+    named: Sequence[Rejected] = ()
+    unnamed: Sequence[Unnamed] = ()
+
+    @property
+    def total(self) -> int:
+        return len(self.named) + sum(each.records for each in self.unnamed)
+
+    def by_entry(self) -> Counter[int]:
+        """The loss whose graph is known."""
+        counts = Counter(each.entry_id for each in self.named)
+        for each in self.unnamed:
+            if each.entry_id is not None:
+                counts[each.entry_id] += each.records
+        return counts
+
+    def to_keep(self) -> list[Rejected]:
+        """Every record that the backend may lack."""
+        return [*self.named, *(record for each in self.unnamed for record in each.candidates)]
+
+
 class Outbox(Protocol):
     def oldest(self, after: int, limit: int) -> Sequence[EntryInfo]:
         """The oldest entries whose id is above `after`."""
@@ -36,7 +68,7 @@ class Outbox(Protocol):
     def read(self, batch: Sequence[EntryInfo]) -> bytes:
         """The entries' records, one a line."""
 
-    def acknowledge(self, batch: Sequence[EntryInfo], rejected: Sequence[Rejected]) -> None:
+    def acknowledge(self, batch: Sequence[EntryInfo], verdict: Verdict) -> None:
         """Removes answered entries. One that closes its graph keeps its id and becomes the `trace-close`."""
 
 
@@ -83,11 +115,12 @@ class MemoryOutbox:
     def read(self, batch: Sequence[EntryInfo]) -> bytes:
         return b"".join([self._entries[info.id].body for info in batch])
 
-    def acknowledge(self, batch: Sequence[EntryInfo], rejected: Sequence[Rejected]) -> None:
+    def acknowledge(self, batch: Sequence[EntryInfo], verdict: Verdict) -> None:
         with self._lock:
-            count_answered(self.counters, batch, len(rejected))
-            with_rejections = (self._entries[rejection.entry_id] for rejection in rejected)
-            self._rejections.update(entry.graph_id for entry in with_rejections if entry.counts_loss)
+            count_answered(self.counters, batch, verdict.total)
+            for entry_id, number in verdict.by_entry().items():
+                if (entry := self._entries[entry_id]).counts_loss:
+                    self._rejections[entry.graph_id] += number
             for info in batch:
                 entry = self._entries[info.id]
                 self.weight -= len(entry.body) + _BYTES_PER_ENTRY

@@ -8,13 +8,16 @@ import threading
 import time
 from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import httpx
 import msgspec
+import socksio
 from isal import igzip
 
 from otel_bridge.configuration import read_token
+from otel_bridge.delivery.proxies import environment_proxy
+from otel_bridge.delivery.receipts import NotAReceipt, Receipt, Rejection, read_receipt
 from otel_bridge.errors import BridgeError, SettingError
 from otel_bridge.log import printable
 from otel_bridge.records.kinds import FORMAT_VERSION
@@ -37,12 +40,6 @@ _NOT_CAUSED_BY_CONTENT = (401, 404, 405, 407, 429, 503)
 logging.getLogger("httpx").addFilter(lambda _: not threading.current_thread().name.startswith(SENDER_THREAD))
 
 
-class Rejection(msgspec.Struct):
-    index: int
-    code: Any = "rejected"
-    message: Any = ""
-
-
 class Unanswered(BridgeError):
     """The server did not answer for the records, so they wait. `may_be_content`: they may be the cause."""
 
@@ -57,11 +54,6 @@ class Unanswered(BridgeError):
 
 class Refused(Unanswered):
     """The server refused the batch as a whole, as too large or malformed."""
-
-
-class _Receipt(msgspec.Struct):
-    accepted: int | None = None
-    rejected: list[Rejection] | None = None
 
 
 class _Limits(msgspec.Struct):
@@ -94,19 +86,19 @@ class Backend:
         self.name = f"{endpoint.scheme}://{endpoint.netloc.decode()}{base_path}"
         self._settings = settings
         self._accepts_our_version = False
-        self._other_secrets = _secrets_of(settings)
+        proxy = settings.proxy or (None if direct else environment_proxy(endpoint))
+        self._other_secrets = _secrets_of(settings, proxy)
+        # The start of the first reply that was not of the shape that we assume.
+        self.unfamiliar_reply: str | None = None
         self._key = self._current_key()
-        try:
-            self._client = httpx.Client(
-                headers=[("user-agent", "otel-bridge"), *settings.headers],
-                verify=_tls_context(settings, endpoint),
-                proxy=settings.proxy,
-                trust_env=not direct and settings.endpoint is not None,
-                timeout=settings.timeout,
-                limits=httpx.Limits(max_connections=None, max_keepalive_connections=settings.max_in_flight),
-            )
-        except (ImportError, ValueError, httpx.InvalidURL) as error:
-            raise SettingError(f"cannot use the proxy settings: {type(error).__name__}") from None
+        self._client = httpx.Client(
+            headers=[("user-agent", "otel-bridge"), *settings.headers],
+            verify=_tls_context(settings, endpoint),
+            proxy=proxy,
+            trust_env=False,
+            timeout=settings.timeout,
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=settings.max_in_flight),
+        )
 
     def format_versions(self) -> list[int] | None:
         """The versions that the server lists; None if it gives no readable list."""
@@ -130,30 +122,24 @@ class Backend:
         # With no list, the server is asked again until it gives one or accepts records.
         self._accepts_our_version = versions is not None
 
-    def post(self, lines: bytes, count: int) -> list[Rejection]:
-        """Sends `count` records, given one a line. Returns those that the server rejected."""
+    def post(self, lines: bytes, count: int) -> Receipt:
+        """Sends `count` records, given one a line."""
         reply = self._request("POST", self._records_url, lines)
         if not 200 <= reply.status < 300:
             raise self._failure(reply)
         self._accepts_our_version = True
-        if reply.body.strip() in (b"", b"{}"):
-            return []
         try:
-            receipt = msgspec.json.decode(reply.body, type=_Receipt)
-        except (ValueError, RecursionError, msgspec.DecodeError):
-            receipt = _Receipt()
-        if receipt.accepted is None and receipt.rejected is None:
-            found = "a web page" if reply.is_html else "something"
-            raise Unanswered(
-                f"it answered {reply.status} with {found} that is not a receipt", may_be_content=True
-            )
-        rejected = {r.index: r for r in receipt.rejected or () if 0 <= r.index < count}
-        accounted_for = count if receipt.accepted is None else receipt.accepted + len(rejected)
-        if accounted_for < count or any(r.index not in rejected for r in receipt.rejected or ()):
-            raise Unanswered(
-                f"its receipt does not account for the {count} records sent", may_be_content=True
-            )
-        return [Rejection(r.index, self._redact(r.code), self._redact(r.message)) for r in rejected.values()]
+            receipt = read_receipt(reply.body, count)
+        except NotAReceipt as fault:
+            if fault.reports_error:
+                found = f"an error: {self._excerpt(reply)}"
+            else:
+                found = f"{'a web page' if reply.is_html else 'something'} that is not a receipt"
+            raise Unanswered(f"it answered {reply.status} with {found}", may_be_content=True) from None
+        if not (receipt.is_familiar or self.unfamiliar_reply):
+            self.unfamiliar_reply = self._excerpt(reply)
+        named = [Rejection(r.position, self._redact(r.code), self._redact(r.message)) for r in receipt.named]
+        return receipt._replace(named=named)
 
     def close(self) -> None:
         self._client.close()
@@ -178,7 +164,7 @@ class Backend:
                 return Reply(response.status_code, response.headers, self._read(response))
         except SettingError as error:
             raise Unanswered(str(error)) from error
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, socksio.SOCKSError) as error:
             self._accepts_our_version = False  # It may come back as another release.
             raise Unanswered(f"cannot connect: {self._redact(error)}") from error
         except (httpx.HTTPError, OSError) as error:
@@ -194,7 +180,7 @@ class Backend:
 
     def _failure(self, reply: Reply) -> Unanswered:
         status = reply.status
-        detail = "a web page" if reply.is_html else self._redact(reply.body.decode(errors="replace").strip())
+        detail = "a web page" if reply.is_html else self._excerpt(reply)
         if is_redirect := 300 <= status < 400:
             location = re.sub(r"(?<=//)[^/]*@|[?#].*", "", reply.headers.get("location", ""))
             detail = f"a redirect to {self._redact(location)}, which is not followed; correct the endpoint"
@@ -208,6 +194,9 @@ class Backend:
             may_be_content=not is_redirect and status not in _NOT_CAUSED_BY_CONTENT,
         )
 
+    def _excerpt(self, reply: Reply) -> str:
+        return self._redact(reply.body.decode(errors="replace").strip())
+
     def _redact(self, value: object) -> str:
         """The server's text, safe to log even if it echoes our credentials."""
         text = str(value)
@@ -216,10 +205,10 @@ class Backend:
         return printable(text)
 
 
-def _secrets_of(settings: DeliverySettings) -> set[str]:
+def _secrets_of(settings: DeliverySettings, proxy: httpx.URL | None) -> set[str]:
     """Each in the forms in which it is sent, and in which a server might repeat it."""
     secrets = {form for _, value in settings.headers for form in (value, value.rpartition(" ")[2])}
-    for url in filter(None, (settings.endpoint, settings.proxy)):
+    for url in filter(None, (settings.endpoint, proxy)):
         secrets |= {url.query.decode(), *(value for _, value in url.params.multi_items())}
         if url.userinfo:
             basic = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()

@@ -2,7 +2,8 @@
 
 import contextlib
 
-from otel_bridge.delivery.protocol import Backend, Refused, Rejection, Unanswered
+from otel_bridge.delivery.protocol import Backend, Refused, Unanswered
+from otel_bridge.delivery.receipts import Receipt, Rejection
 from otel_bridge.settings import DeliverySettings
 
 _MIN_BATCH_BYTES = 1024
@@ -20,7 +21,7 @@ class BatchSplitter:
         self._probe = b""
         self.max_bytes = settings.max_batch_bytes
 
-    def send(self, lines: bytes, count: int) -> list[Rejection]:
+    def send(self, lines: bytes, count: int) -> Receipt:
         """Raises `Unanswered` unless every record was accepted or rejected."""
         if count > 1 and (len(lines) >= self.max_bytes or count > self._settings.max_batch_records):
             return self._send_halves(lines, count)
@@ -40,18 +41,18 @@ class BatchSplitter:
                 failure.may_be_content = True
                 raise
 
-    def _send_halves(self, lines: bytes, count: int) -> list[Rejection]:
+    def _send_halves(self, lines: bytes, count: int) -> Receipt:
         middle = lines.rfind(b"\n", 0, len(lines) // 2) + 1 or lines.find(b"\n") + 1
         leading = lines.count(b"\n", 0, middle)
-        rejections = self.send(lines[:middle], leading)
-        trailing = self.send(lines[middle:], count - leading)
-        return rejections + [Rejection(leading + r.index, r.code, r.message) for r in trailing]
+        first, second = self.send(lines[:middle], leading), self.send(lines[middle:], count - leading)
+        shifted = [r._replace(position=leading + r.position) for r in second.named]
+        return Receipt([*first.named, *shifted], first.unnamed + second.unnamed)
 
-    def _post(self, lines: bytes, count: int) -> list[Rejection]:
-        rejections = self._backend.post(lines, count)
+    def _post(self, lines: bytes, count: int) -> Receipt:
+        receipt = self._backend.post(lines, count)
         self.max_bytes = min(self._settings.max_batch_bytes, int(self.max_bytes * _LIMIT_GROWTH))
         self._probe = lines[lines.rfind(b"\n", 0, -1) + 1 :]
-        return rejections
+        return receipt
 
     def _find_probe(self, lines: bytes, refusal: Refused) -> None:
         """An empty batch would not do: a server may take that and nothing else."""
@@ -61,7 +62,7 @@ class BatchSplitter:
                 return
         raise _refuses_everything(refusal)
 
-    def _confirm_rejection(self, record: bytes, refusal: Refused) -> list[Rejection]:
+    def _confirm_rejection(self, record: bytes, refusal: Refused) -> Receipt:
         """Blames a record only if it is refused between two requests that the server takes.
 
         A server that refuses everything, for a while or for good, must not cost us the records.
@@ -71,7 +72,7 @@ class BatchSplitter:
             return self._post(record, 1)
         except Refused as again:
             self._prove_server_works(again)
-            return [Rejection(0, "too_large" if again.status == 413 else "bad_request", str(again))]
+            return Receipt([Rejection(0, "too_large" if again.status == 413 else "bad_request", str(again))])
 
     def _prove_server_works(self, refusal: Refused) -> None:
         try:
