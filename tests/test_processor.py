@@ -1,7 +1,9 @@
 import threading
+import weakref
 from collections import deque
 
 import pytest
+from opentelemetry import trace
 from opentelemetry.sdk.logs import LoggerProvider
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -149,6 +151,75 @@ def test_a_run_that_outgrows_the_ledger_stays_one_graph(app):
             app.after(1)
     graph = app.after(0)
     assert (len(graph.steps), graph.lost) == (801, 0)
+
+
+def open_at_once(app, number, children=0, outlives_root=False):
+    tracer, running = app.provider.get_tracer("app"), []
+    for count in range(1, number + 1):
+        running.append(root := tracer.start_span("request"))
+        for _ in range(children):
+            tracer.start_span("query", trace.set_span_in_context(root)).end()
+        if outlives_root:
+            running[-1] = tracer.start_span("task", trace.set_span_in_context(root))
+            root.end()
+        if count % 100 == 0 and (children or outlives_root):
+            assert app.provider.force_flush()
+    return running
+
+
+@pytest.mark.parametrize(
+    ("number", "max_memory", "shape", "seconds", "steps"),
+    [
+        (20_000, "64MiB", {}, 3, 1),
+        (600, "2MiB", {"children": 3}, 3, 4),
+        (400, "2MiB", {"children": 1}, 700, 2),
+        (600, "2MiB", {"outlives_root": True}, 3, 2),
+    ],
+)
+def test_at_the_memory_bound_running_steps_go_unshown_and_nothing_is_lost_or_split(
+    app, backend, caplog, number, max_memory, shape, seconds, steps
+):
+    app = app(max_memory=max_memory)
+    running = open_at_once(app, number, **shape)
+    app.now += seconds
+    assert app.provider.force_flush()
+    for count, span in enumerate(running, 1):
+        span.end()
+        if count % (number // 4) == 0:
+            assert app.provider.force_flush()
+    graphs = backend.graphs().values()
+    assert (len(graphs), {(len(graph.steps), graph.lost) for graph in graphs}) == (number, {(steps, 0)})
+    assert "running spans are not shown" in caplog.text and "lost" not in caplog.text
+
+
+def test_children_of_a_running_span_that_may_be_a_retry_are_placed_when_memory_is_short(app, backend):
+    app = app(max_memory="256KiB")
+    with app.span("run"):
+        with app.span("call", attributes={"input.value": "a"}) as failed:
+            failed.set_status(trace.StatusCode.ERROR)
+        with app.span("call"):
+            for _ in range(40):
+                with app.span("query", attributes={"text": "x" * 4000}):
+                    pass
+            app.now += 3
+            assert app.provider.force_flush(5000)
+    assert app.provider.force_flush()
+    assert (len(backend.graph().steps), backend.graph().lost) == (43, 0)
+
+
+def test_running_traces_that_do_not_fit_even_when_packed_are_reported(app, caplog):
+    app = app(max_memory="256KiB")
+    running = open_at_once(app, 1000, children=1)
+    assert app.processor._per_process.pipeline()._traces.weight <= 256 << 10
+    assert running and "running traces were closed early" in caplog.text
+
+
+def test_spans_that_the_app_drops_without_ending_do_not_pile_up(app):
+    app = app(max_memory="256KiB")
+    last = weakref.ref(open_at_once(app, 400)[-1])
+    app.now += 3
+    assert app.provider.force_flush()
+    assert last() is None
 
 
 def test_a_run_that_the_ledger_forgot_overwrites_nothing(app, backend):

@@ -71,9 +71,8 @@ class Assembler:
             has_orphans = len(spans) > anchored
             tree = Tree(spans, ledger, in_process=self._in_process, may_have_cycles=has_orphans)
             positioner = Positioner(tree, waiting, ledger, self._rules, counters)
-            for number, records in sorted(
-                positioner.run(may_defer=now < END_OF_TIME and not has_orphans).items()
-            ):
+            may_defer = now < END_OF_TIME and not (has_orphans or trace.is_too_large)
+            for number, records in sorted(positioner.run(may_defer=may_defer).items()):
                 graph = ledger.graphs[number]
                 entries += outbox_entries(graph.graph_id, records, not graph.closed)
             if positioner.deferred:

@@ -1,7 +1,9 @@
 """One process's queues, the worker thread that empties them, and export, flush and shutdown."""
 
+import os
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -12,19 +14,20 @@ from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
 from otel_bridge.assembly.memory import MemoryTraces
 from otel_bridge.counters import Counters, Reason
 from otel_bridge.delivery.dispatcher import Dispatcher
-from otel_bridge.delivery.outbox import MemoryOutbox
+from otel_bridge.delivery.outbox import EntryInfo, MemoryOutbox
 from otel_bridge.delivery.protocol import Backend
 from otel_bridge.log import ThrottledLog, logger
 from otel_bridge.sdk.placer import Placer
 from otel_bridge.sdk.reentry import ReentryGuard, on_another_thread, start_worker
+from otel_bridge.sdk.started import Start, StartedSpans
 from otel_bridge.settings import DeliverySettings, GraphSettings, ProcessSettings, WaitSettings
-from otel_bridge.spans import ENDED, RUNNING
+from otel_bridge.spans import ENDED
 
 Item = TypeVar("Item")
 
 EXPORT_WAIT_SECONDS = 2.0
 _TICK_SECONDS = 0.5
-_WAKE_AT_LENGTH = 512
+WAKE_AT_LENGTH = 512
 # An estimate, since a queued SDK span is not measured until it is read.
 _BYTES_PER_QUEUED_SPAN = 4096
 
@@ -36,6 +39,17 @@ class Options(NamedTuple):
     process: ProcessSettings
 
 
+class _OwnOutbox(MemoryOutbox):
+    """Looks empty after a fork. Under gevent our threads are greenlets, which go on in the child."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.process_id = os.getpid()
+
+    def oldest(self, after: int, limit: int) -> Sequence[EntryInfo]:
+        return super().oldest(after, limit) if os.getpid() == self.process_id else ()
+
+
 class Pipeline:
     """The queues need no lock. Nothing logs under `_lock`: a logging handler may need it to end a span."""
 
@@ -43,10 +57,10 @@ class Pipeline:
         self.clock = clock
         self._options = options
         max_memory = options.process.max_memory
-        self._max_queued = max(_WAKE_AT_LENGTH, max_memory // _BYTES_PER_QUEUED_SPAN)
-        # Spans with the time they started. A Struct would cost the app's thread more than a pair.
-        self.started: deque[tuple[ReadableSpan, float]] = deque(maxlen=self._max_queued)
-        self._not_yet_open: list[tuple[ReadableSpan, float]] = []
+        self._max_queued = max(WAKE_AT_LENGTH, max_memory // _BYTES_PER_QUEUED_SPAN)
+        self.started: deque[Start] = deque(maxlen=self._max_queued)
+        self._recent: list[Start] = []
+        self._overdue: list[weakref.ref[ReadableSpan]] = []
         self._ended: deque[ReadableSpan] = deque()
         self._log_records: deque[Any] = deque()
         self._dropped_trace_ids: deque[int] = deque()
@@ -54,7 +68,7 @@ class Pipeline:
         self._flushes: deque[threading.Event] = deque()
         self._log = ThrottledLog()
         self._traces = MemoryTraces(Assembler(options.graph, options.waits, in_process=True), max_memory)
-        self._outbox = MemoryOutbox()
+        self._outbox = _OwnOutbox()
         backend = Backend(options.delivery)
         self._dispatcher = Dispatcher(self._outbox, backend, options.delivery, self._log, start=False)
         self._placer = Placer(self._traces, self._outbox, self._dispatcher, max_memory)
@@ -86,7 +100,7 @@ class Pipeline:
             self._dropped_trace_ids.append(span.context.trace_id)
         else:
             self._report_lost(Reason.MEMORY, spans=1)
-        if queued == _WAKE_AT_LENGTH or not self.is_ticking:
+        if queued == WAKE_AT_LENGTH or not self.is_ticking:
             self.start_ticking()
 
     def enqueue_log(self, record: Any) -> None:
@@ -97,7 +111,7 @@ class Pipeline:
             self._dropped_logs += 1
         else:
             self._log_records.append(record)
-            if queued == _WAKE_AT_LENGTH or not self.is_ticking:
+            if queued == WAKE_AT_LENGTH or not self.is_ticking:
                 self.start_ticking()
 
     def export(self, sources: Sequence[ReadableSpan]) -> bool:
@@ -164,8 +178,7 @@ class Pipeline:
         self._wake.set()
         with self._lock:
             try:
-                self._take_queued(END_OF_TIME, deadline)
-                self._placer.place_due(END_OF_TIME)
+                self._place_queued(END_OF_TIME, deadline)
             finally:
                 self._all_placed = True
                 for flush in _drain(self._flushes):
@@ -188,6 +201,8 @@ class Pipeline:
     def _run(self) -> None:
         while not self.closed:
             self._wake.wait(_TICK_SECONDS if self.is_ticking else None)
+            if os.getpid() != self._outbox.process_id:
+                return
             self._wake.clear()
             flushes = []
             try:
@@ -195,30 +210,40 @@ class Pipeline:
                     if self.closed:
                         return  # Shutdown answers the flushes that wait.
                     flushes, now = _drain(self._flushes), self.clock()
-                    self._take_queued(now, time.monotonic() + EXPORT_WAIT_SECONDS)
-                    self._placer.place_due(now)
+                    self._place_queued(now, time.monotonic() + EXPORT_WAIT_SECONDS)
                     counters = self._take_counters()
                 self._report(counters)
+                self._report_memory_bound()
             except Exception:
                 self.log_exception()
             for flush in flushes:
                 flush.set()
 
-    def _take_queued(self, now: float, deadline: float) -> None:
+    def _place_queued(self, now: float, deadline: float) -> None:
         # In this order, a span that ends meanwhile is seen twice rather than not at all, and
         # no span is taken before its log records.
-        started = self._not_yet_open + _drain(self.started)
-        running = [(s, since) for s, since in started if not s.end_time and s.context.trace_flags.sampled]
-        ended = _drain(self._ended)
-        self._take_logs()
-        for trace_id in _drain(self._dropped_trace_ids):
-            self._traces.refuse(f"{trace_id:032x}", self.clock())
-        latest_start = now - self._options.process.open_after
-        self._not_yet_open = [(span, since) for span, since in running if since > latest_start]
-        opened = self._placer.read([span for span, since in running if since <= latest_start], RUNNING)
-        if spans := self._placer.read(ended, ENDED) + opened:
-            expected = {span.context.span_id.to_bytes(8).hex() for span, _ in started}
-            self._placer.add_spans(spans, self.clock, deadline, expected)
+        starts, before = self._recent + _drain(self.started), now - self._options.process.open_after
+        started = self._traces.unannounced = StartedSpans(self._placer, self._overdue, starts, before)
+        try:
+            ended = _drain(self._ended)
+            self._take_logs()
+            for trace_id in _drain(self._dropped_trace_ids):
+                self._traces.refuse(f"{trace_id:032x}", self.clock())
+            opened = started.take_due(self._placer.bytes_for_running_steps())
+            self._recent, self._overdue = started.recent, started.overdue()
+            if spans := opened + self._placer.read(ended, ENDED):
+                self._placer.add_spans(spans, self.clock, deadline, started.by_id)
+            self._placer.place_due(now)
+        finally:
+            self._traces.unannounced = None
+
+    def _report_memory_bound(self) -> None:
+        if overdue := len(self._overdue):
+            message = "%d running spans are not shown until they end or memory is free: raise max_memory"
+            self._log.warn("running", message, overdue)
+        abandoned, self._traces.abandoned = self._traces.abandoned, 0
+        if abandoned:
+            self._log.tally("%d running traces were closed early and will split: raise max_memory", abandoned)
 
     def _take_logs(self) -> None:
         dropped, self._dropped_logs = self._dropped_logs, 0

@@ -72,6 +72,10 @@ class Placer:
     def place_due(self, now: float) -> None:
         self._send(self._traces.tick(now))
 
+    def bytes_for_running_steps(self) -> int:
+        """Half of the bound is kept for spans that end."""
+        return self._free_bytes() - self._max_memory // 2
+
     def _free_bytes(self) -> int:
         return self._max_memory - self._traces.weight - self._outbox.weight
 

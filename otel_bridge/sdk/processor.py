@@ -5,6 +5,7 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from otel_bridge.sdk.exporter import ExecutionGraphExporter
 from otel_bridge.sdk.per_process import PerProcess
+from otel_bridge.sdk.pipeline import WAKE_AT_LENGTH
 
 _SAMPLED = 0x01
 
@@ -21,9 +22,11 @@ class ExecutionGraphProcessor(SpanProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         # Asking for the process id would cost more than the rest. After a fork made from C, spans
         # that start before the first one ends are therefore sent only when they end.
-        pipeline = self._per_process.latest
+        pipeline = self._per_process.latest or self._per_process.pipeline()
         if pipeline and (pipeline.is_ticking or pipeline.start_ticking()):
             pipeline.started.append((span, pipeline.clock()))
+            if len(pipeline.started) == WAKE_AT_LENGTH:
+                pipeline.start_ticking()
 
     def on_end(self, span: ReadableSpan) -> None:
         context = span.context
