@@ -36,8 +36,8 @@ class PerProcess:
             self._options = None
             logger.error("otel-bridge will send nothing: %s", error)
         if hasattr(os, "register_at_fork"):
-            get_pipeline = weakref.WeakMethod(self.pipeline)
-            os.register_at_fork(after_in_child=lambda: (method := get_pipeline()) and method())
+            after_fork = weakref.WeakMethod(self._after_fork)
+            os.register_at_fork(after_in_child=lambda: (method := after_fork()) and method())
 
     def pipeline(self) -> Pipeline | None:
         """Looked up by process id, because a fork made from C runs no hooks.
@@ -46,6 +46,16 @@ class PerProcess:
         the parent's to send.
         """
         return self._pipelines.get(os.getpid()) or self._start_in_child()
+
+    def _after_fork(self) -> None:
+        self.latest = None
+        # gevent may be about to replace threads, locks and sockets, so then the first span builds the
+        # pipeline. Otherwise that could be too late: Python 3.12 starts no thread at exit.
+        if "gevent" not in sys.modules:
+            self.pipeline()
+        if util := sys.modules.get("multiprocessing.util"):
+            # Its workers leave through os._exit, which skips the SDK's shutdown.
+            util.register_after_fork(self, PerProcess._shut_down_with_worker)
 
     def _start_in_child(self) -> Pipeline | None:
         self.latest = None
@@ -63,9 +73,6 @@ class PerProcess:
         else:
             # Only now: starting may log, and a logging handler may end a span and ask for the pipeline.
             pipeline.start()
-        if util := sys.modules.get("multiprocessing.util"):
-            # Its workers leave through os._exit, which skips the SDK's shutdown.
-            util.register_after_fork(self, PerProcess._shut_down_with_worker)
         return pipeline
 
     def _shut_down_with_worker(self) -> None:
