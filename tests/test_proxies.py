@@ -9,8 +9,11 @@ import urllib.request
 import httpx
 import pytest
 
+from otel_bridge.configuration import load
+from otel_bridge.delivery.protocol import Backend, Unanswered
 from otel_bridge.delivery.proxies import environment_proxy
 from otel_bridge.errors import SettingError
+from otel_bridge.settings import DeliverySettings
 from support.otlp import span
 
 
@@ -91,3 +94,11 @@ def test_records_pass_through_a_socks_proxy(bench, backend, monkeypatch):
         deliver_one(bench(endpoint="http://backend.test"))
         proxy.shutdown()
     assert backend.graph().outline() == ["0 s1"] and b"backend.test" in asked[0]
+
+
+def test_a_silent_socks_proxy_times_out(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{silent.getsockname()[1]}")
+        settings = load(DeliverySettings, {"endpoint": "http://backend.test", "timeout": "50ms"}, {})
+        with contextlib.closing(Backend(settings)) as client, pytest.raises(Unanswered, match="timed out"):
+            client.post(b"{}\n", 1)

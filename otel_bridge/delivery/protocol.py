@@ -16,7 +16,7 @@ import socksio
 from isal import igzip
 
 from otel_bridge.configuration import read_token
-from otel_bridge.delivery.proxies import environment_proxy
+from otel_bridge.delivery.proxies import environment_proxy, socks_extensions
 from otel_bridge.delivery.receipts import NotAReceipt, Receipt, Rejection, read_receipt
 from otel_bridge.errors import BridgeError, SettingError
 from otel_bridge.log import printable
@@ -88,6 +88,7 @@ class Backend:
         self._accepts_our_version = False
         proxy = settings.proxy or (None if direct else environment_proxy(endpoint))
         self._other_secrets = _secrets_of(settings, proxy)
+        self._extensions = socks_extensions(proxy, settings.timeout)
         # The start of the first reply that was not of the shape that we assume.
         self.unfamiliar_reply: str | None = None
         self._key = self._current_key()
@@ -160,7 +161,9 @@ class Backend:
             key = self._key = self._current_key()
             if key:
                 headers["authorization"] = f"Bearer {key}"
-            with self._client.stream(method, url, content=body, headers=headers) as response:
+            with self._client.stream(
+                method, url, content=body, headers=headers, extensions=self._extensions
+            ) as response:
                 return Reply(response.status_code, response.headers, self._read(response))
         except SettingError as error:
             raise Unanswered(str(error)) from error

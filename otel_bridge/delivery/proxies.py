@@ -7,6 +7,8 @@ import ipaddress
 import re
 import sys
 import urllib.request
+from functools import partial
+from typing import Any
 
 import httpx
 
@@ -36,6 +38,16 @@ def environment_proxy(endpoint: httpx.URL) -> httpx.URL | None:
             f"correct it, or add {endpoint.host} to NO_PROXY"
         )
     return proxy
+
+
+def socks_extensions(proxy: httpx.URL | None, timeout: float) -> dict[str, Any]:
+    """For each request. httpcore reads a SOCKS handshake with no timeout, so a silent proxy would hang us."""
+
+    def limit_handshake(event: str, info: dict[str, Any]) -> None:
+        if event.endswith(".setup_socks5_connection.started"):
+            info["stream"].read = partial(info["stream"].read, timeout=timeout)
+
+    return {"trace": limit_handshake} if proxy and proxy.scheme.startswith("socks") else {}
 
 
 def _matches(entry: str, endpoint: httpx.URL) -> bool:
