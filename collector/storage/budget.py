@@ -1,5 +1,6 @@
 """How `max_disk` is divided."""
 
+import os
 import shutil
 from pathlib import Path
 from typing import Self
@@ -46,5 +47,6 @@ class DiskBudget:
 
     @classmethod
     def within_volume(cls, directory: Path, max_disk: int) -> Self:
-        existing = next(path for path in (directory, *directory.absolute().parents) if path.exists())
+        # `Path.exists` raises below a folder that we may not enter, and an import may never need to.
+        existing = next(filter(os.path.exists, (directory, *directory.absolute().parents)))
         return cls(min(max_disk, shutil.disk_usage(existing).total or max_disk))
