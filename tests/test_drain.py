@@ -68,7 +68,7 @@ def test_one_graph_that_is_never_taken_fails_the_drain_after_the_others(left_beh
 def test_rejected_records_are_pointed_out(left_behind, backend):
     backend.rejects = lambda record: record.get("name") == "s2"
     status, said = run_drain(left_behind, backend)
-    assert status == 0 and "keep rejected.jsonl" in said
+    assert status == 0 and "otel-bridge resend" in said
     assert (left_behind / "rejected.jsonl").is_file()
 
 

@@ -58,7 +58,7 @@ def drain(pipeline: Pipeline, give_up_after: float) -> None:
     if after.spans.waiting or after.logs.waiting or after.records.waiting:
         raise BridgeError(f"not drained: {_backlog(pipeline)} are left")
     if rejected := after.records.rejected:
-        logger.warning("the backend has rejected %d records: keep rejected.jsonl to look into them", rejected)
+        logger.warning("the backend has rejected %d records: otel-bridge resend sends them again", rejected)
     delivered = after.records.delivered - before.records.delivered
     logger.info("drained: %d records delivered, and nothing is left", delivered)
 
