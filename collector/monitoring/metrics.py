@@ -7,6 +7,7 @@ from typing import Any
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from collector.monitoring.operations import OperationMetrics
 from collector.pipeline.wiring import Pipeline
 from collector.receivers.handling import OUTCOMES, ExportHandler
 from otel_bridge.counters import FILTER_REASONS, LOSS_REASONS, ItemCounters
@@ -18,6 +19,7 @@ class Metrics(Collector):
     def __init__(self, pipeline: Pipeline, handler: ExportHandler) -> None:
         self._pipeline = pipeline
         self._handler = handler
+        self._operations = OperationMetrics(pipeline.statistics)
 
     def collect(self) -> Iterator[Metric]:
         pipeline = self._pipeline
@@ -57,6 +59,7 @@ class Metrics(Collector):
         yield requests
         sent = {"answered": pipeline.dispatcher.successes, "failed": pipeline.dispatcher.failures}
         yield _labelled("deliveries", "Batches sent to the backend", "outcome", sent, sent)
+        yield from self._operations.collect()
 
 
 def _items(name: str, noun: str, items: ItemCounters) -> Iterator[Metric]:

@@ -10,13 +10,22 @@ from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
 from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.counters import RecordCounters
 from otel_bridge.log import ThrottledLog
+from otel_bridge.statistics.fold import Statistics
 
 # Takes the records of a slice, inside the slice's transaction.
 Sink = Callable[[Sequence[OutboxEntry], RecordCounters], None]
 
 
 class Placer:
-    def __init__(self, store: Store, assembler: Assembler, sink: Sink, log: ThrottledLog) -> None:
+    def __init__(
+        self,
+        store: Store,
+        assembler: Assembler,
+        sink: Sink,
+        log: ThrottledLog,
+        statistics: Statistics | None = None,
+    ) -> None:
+        self._statistics = statistics
         self._store = store
         self._traces = Traces(store)
         self._large = LargeTraces(store)
@@ -50,10 +59,14 @@ class Placer:
                 self._large.write(trace_id, changes, counters)
             self._sink([entry for each in placed for entry in each.entries], counters.records)
         counters.report_losses(self._log)
+        if self._statistics:
+            for attempts in counters.attempts or ():
+                self._statistics.add(attempts)
 
     def _place(self, stored: list[StoredTrace], now: float, counters: StoreCounters) -> list[Placed]:
         """A fault in one trace costs that trace, counted, and never blocks the rest."""
         own, largest = StoreCounters(), self._store.budget.largest_trace
+        own.attempts = [] if self._statistics else None
         try:
             placed = [
                 place(each, max(now, each.row.due or now), self._assembler, own, largest, self._large)
@@ -68,4 +81,5 @@ class Placer:
             return [discard(stored[0], self._assembler, counters, self._large)]
         counters.update(own)
         counters.error = counters.error or own.error
+        counters.attempts = [*(counters.attempts or ()), *(own.attempts or ())]
         return placed

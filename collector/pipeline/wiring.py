@@ -23,6 +23,10 @@ from otel_bridge.delivery.dispatcher import Dispatcher
 from otel_bridge.delivery.protocol import Backend
 from otel_bridge.log import ThrottledLog, logger
 from otel_bridge.settings import DeliverySettings, GraphSettings, WaitSettings
+from otel_bridge.statistics.fold import Statistics
+
+# Each operation is ten series in /metrics.
+MAX_OPERATIONS = 500
 
 
 class Options(NamedTuple):
@@ -49,7 +53,8 @@ class Pipeline:
         self.admission = Admission(store, options.store.max_trace_spans, waits.settle)
         self.requests = RequestQueue(store, self.admission, self.backpressure, clock, waits, log)
         self.outbox = StoredOutbox(store, RejectedRecords(directory, budget, log))
-        self.placer = Placer(store, Assembler(options.graph, waits), self.outbox.add, log)
+        self.statistics = Statistics(MAX_OPERATIONS)
+        self.placer = Placer(store, Assembler(options.graph, waits), self.outbox.add, log, self.statistics)
         batch_bytes = min(options.delivery.max_batch_bytes, budget.delivery_batch)
         delivery = replace(options.delivery, max_batch_bytes=batch_bytes)
         self.dispatcher = Dispatcher(self.outbox, backend, delivery, log)

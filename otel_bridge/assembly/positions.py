@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from otel_bridge.assembly.attempt_log import AttemptLog
 from otel_bridge.assembly.ledger import (
     DROPPED,
     LEFT_OUT,
@@ -58,6 +59,9 @@ class Positioner:
         }
         self._outcomes = Outcomes(tree.spans, self._shapes, waiting, ledger, rules)
         self._calls = self._call_finder()
+        self._log = None
+        if counters.attempts is not None:
+            self._log = AttemptLog(rules.operations, ledger.graphs, counters.attempts)
         # The descendants of a running span that cannot be placed before it ends. They go on waiting.
         self.deferred: list[Span] = []
 
@@ -135,6 +139,8 @@ class Positioner:
                 matcher.remember(span, attempt, match)
             if self._calls:
                 notes |= self._calls.notes(span, attempt, self._rules.translator.redactor)
+            if self._log:
+                self._log.add(span, attempt, failed, notes, match.earlier)
             name = self._writer.complete(
                 span, self._shapes[rank], logs, failed, with_resource, attempt, notes
             )

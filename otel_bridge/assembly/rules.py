@@ -4,6 +4,7 @@ from otel_bridge.conventions.evidence import EvidenceReader
 from otel_bridge.conventions.translation import Translator
 from otel_bridge.settings import GraphSettings, Patterns
 from otel_bridge.spans import MISSING, Span
+from otel_bridge.statistics.operations import OperationNamer
 
 _ROUTE_KEYS = ("http.route", "url.path", "http.target")
 
@@ -15,6 +16,7 @@ class Rules:
         self.settings = settings
         self.translator = Translator(settings)
         self.evidence = EvidenceReader(settings, self.translator.shapes)
+        self.operations = OperationNamer(self.translator.redactor)
         self.has_filters = bool(settings.filter_names or settings.filter_scopes)
 
     def filters(self, span: Span) -> bool:
