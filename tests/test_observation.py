@@ -238,6 +238,17 @@ def test_a_message_with_no_id_is_known_by_the_span_that_sent_it_alone():
     assert attempts(*deliveries, parent=batch) == attempts(*deliveries) == [0, 0]
 
 
+@pytest.mark.parametrize(("sent_again", "attempt"), [("m1", 1), ("m2", 0)])
+def test_a_job_that_sends_its_own_message_again_is_retried_under_that_send(sent_again, attempt):
+    def send(number, parent, message_id):
+        return span(number, parent, "send", attributes={"messaging.message.id": message_id}, kind=PRODUCER)
+
+    first = span(2, 1, "run", 20, 35, {"worker.retry.reason": "no answer"}, kind=CONSUMER)
+    graph = graph_of(send(1, 0, "m1"), first, send(3, 2, sent_again), span(4, 3, "run", kind=CONSUMER))
+    runs = [step for _, step in sorted(graph.by_span_id().items()) if step["name"] == "run"]
+    assert [(step["attempt"], step["status"]) for step in runs] == [(0, "error"), (attempt, "ok")]
+
+
 def test_a_counter_never_joins_a_success_and_then_counts_hidden_retries():
     resent = [call(POST | {"http.request.resend_count": n}) for n in (1, 2)]
     graph = graph_of(*spans_of([call(POST), *resent]))

@@ -76,6 +76,8 @@ class Candidate(msgspec.Struct, array_like=True):
     pause_ns: int = 0
     # It consumed the one message that its parent sent.
     is_sole_message: bool = False
+    # A digest of the id with which that message was sent.
+    message_id: bytes = b""
 
 
 class Call(msgspec.Struct, array_like=True):

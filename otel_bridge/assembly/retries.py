@@ -5,15 +5,18 @@ The evidence, strongest first: the user's word, an identity, a counter, and `obs
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from otel_bridge.assembly import candidates
 from otel_bridge.assembly.ledger import Attempt, Candidate, Ledger
 from otel_bridge.assembly.observation import observe
 from otel_bridge.assembly.relatives import Relatives, first_difference
 from otel_bridge.assembly.run_shape import RunShape, ended_before, ran_beside_same_call
 from otel_bridge.conventions import retry_keys
-from otel_bridge.conventions.digests import Digests
+from otel_bridge.conventions.digests import Digests, digest
 from otel_bridge.conventions.entries import Entry
 from otel_bridge.conventions.evidence import Evidence
+from otel_bridge.conventions.identities import message_ids
 from otel_bridge.conventions.requests import CallKind
 from otel_bridge.spans import CONSUMER, PRODUCER, RUNNING, Span
 
@@ -94,9 +97,10 @@ class RetryMatcher:
         evidence = self._relatives.evidence(span)
         candidate = Candidate(attempt, span.start_ns, span.end_ns, False, evidence, span_id=span.span_id)
         candidate.failed = span.span_id in self._relatives.unsuccessful
-        candidate.is_sole_message = self._is_sole_message(span) or bool(
-            match.earlier and match.earlier.is_sole_message
-        )
+        if match.earlier and match.earlier.is_sole_message:
+            candidate.is_sole_message, candidate.message_id = True, match.earlier.message_id
+        elif sender := self._sole_sender(span):
+            candidate.is_sole_message, candidate.message_id = True, _message_id(sender)
         may_continue = (
             evidence.user_key or evidence.redelivers or evidence.is_redirect or evidence.counter_key
         )
@@ -105,7 +109,14 @@ class RetryMatcher:
             candidate.pause_ns = span.start_ns - match.earlier.end_ns if match.earlier else 0
         elif not (may_continue or candidate.is_sole_message):
             return
-        candidates.add(self._ledger, self._key(span), candidate)
+        candidates.add(self._ledger, self._key(self._as_next_expected(span, candidate)), candidate)
+
+    def _as_next_expected(self, span: Span, candidate: Candidate) -> Span:
+        """A worker that sends its own message again has its next attempt under that send."""
+        for child in self._relatives.calls_in(span) if candidate.message_id else ():
+            if child.kind == PRODUCER and _message_id(child) == candidate.message_id:
+                return replace(span, parent_id=child.span_id)
+        return span
 
     def _key(self, span: Span) -> str:
         evidence, stored = self._relatives.evidence(span), self._ledger.candidates
@@ -161,12 +172,14 @@ class RetryMatcher:
             return Match(hedged[-1], name, f"{name} counts on from a hedged attempt")
         return None
 
-    def _is_sole_message(self, span: Span) -> bool:
-        """Whether its parent sent just one message, which identifies a message that has no id."""
+    def _sole_sender(self, span: Span) -> Span | None:
+        """Its parent, if that sent just one message, which identifies a message that has no id."""
         parent = self._relatives.get(span.parent_id) if span.kind == CONSUMER else None
-        if not parent or parent.kind != PRODUCER or "messaging.system" not in parent.attributes:
-            return False
-        return parent.attributes.get("messaging.batch.message_count") in (None, 1)
+        if not parent or parent.kind != PRODUCER:
+            return None
+        is_message = "messaging.system" in parent.attributes or message_ids(parent)
+        is_single = parent.attributes.get("messaging.batch.message_count") in (None, 1)
+        return parent if is_message and is_single else None
 
     def _by_redelivery(self, recent: list[Candidate], span: Span) -> Match | None:
         target = self._relatives.evidence(span).target
@@ -201,6 +214,10 @@ class RetryMatcher:
         if not observed.keeps_candidate:
             recent.remove(earlier)  # The run has moved on, so a later call must not pass for its retry.
         return Match(why=observed.why)
+
+
+def _message_id(sender: Span) -> bytes:
+    return digest(ids) if (ids := message_ids(sender)) else b""
 
 
 def _likeliest(alike: list[Candidate], evidence: Evidence) -> Candidate:

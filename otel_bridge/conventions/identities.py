@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from otel_bridge.conventions.protocols import keys_like
 from otel_bridge.records.canonical import parse_structure
-from otel_bridge.spans import CONSUMER, Span
+from otel_bridge.spans import CONSUMER, Attributes, Span
 
 
 class Library(NamedTuple):
@@ -54,17 +54,19 @@ _MESSAGE_SCOPE = keys_like(
 )
 
 
-def _message(span: Span) -> Any:
-    if span.kind != CONSUMER:
-        return None
-    attributes = span.attributes
-    ids = {key: value for key, value in attributes.items() if _MESSAGE_ID.fullmatch(key)}
+def message_ids(span: Span) -> Attributes:
+    ids = {key: value for key, value in span.attributes.items() if _MESSAGE_ID.fullmatch(key)}
     # A message that is published again keeps its id, and gets another offset.
-    ids = {key: value for key, value in ids.items() if "offset" not in key and value not in ("", None)} or {
+    return {key: value for key, value in ids.items() if "offset" not in key and value not in ("", None)} or {
         key: value for key, value in ids.items() if "offset" in key
     }
-    scope = {key: value for key, value in attributes.items() if _MESSAGE_SCOPE.fullmatch(key)}
-    return ids and [ids, scope, span.origin.service]
+
+
+def _message(span: Span) -> Any:
+    if span.kind != CONSUMER or not (ids := message_ids(span)):
+        return None
+    scope = {key: value for key, value in span.attributes.items() if _MESSAGE_SCOPE.fullmatch(key)}
+    return [ids, scope, span.origin.service]
 
 
 # The first that finds an id applies.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from itertools import chain
 from typing import Any
 
 from otel_bridge.conventions.codes import (
@@ -14,7 +15,7 @@ from otel_bridge.conventions.codes import (
     whole_number,
 )
 from otel_bridge.span_rules import StatusRule
-from otel_bridge.spans import CLIENT, ERROR, OK, SERVER, Attributes, Span
+from otel_bridge.spans import CLIENT, CONSUMER, ERROR, OK, SERVER, Attributes, Span
 
 # With any other gRPC code, a server has done its job: the fault is the caller's. The conventions say that
 # of throttling too, but a throttled call was not served, so here it fails on both sides, as does HTTP 429.
@@ -31,7 +32,8 @@ _CONTROL_FLOW = re.compile(
 _FAILURE_EVENT = re.compile(r"(?:job|task|message)[ ._]failed", re.IGNORECASE)
 _TYPE_KEYS = ("error.type", "error.kind", "error.class", "error.name")
 _CODE_KEYS = ("db.response.status_code", "error.code", "rpc.jsonrpc.error_code", "response_flags")
-_MESSAGE_KEYS = ("error.message", "celery.retry.reason", "langfuse.observation.status_message")
+_MESSAGE_KEYS = ("error.message", "langfuse.observation.status_message")
+_RETRY_REASON = re.compile(r"\bretry[._]reason\Z")
 _CLASS_IN_MESSAGE = re.compile(r"([\w.$]{0,200}(?:Error|Exception))[:(]")
 _SAYS_NOTHING = re.compile(
     r"(?:builtins\.|java\.lang\.|System\.)?(?:Error|Exception)|_OTHER|\*(?:errors|fmt)\..*|-"
@@ -58,6 +60,11 @@ def _error_type_failed(value: Any, kind: int) -> bool:
     )
 
 
+def _asks_for_retry(reason: Any, kind: int) -> bool:
+    """A job says why it must run again. On a client, the same key may say why it is a retry."""
+    return kind == CONSUMER and bool(reason)
+
+
 def _one_of(*words: str) -> Callable[[Any, int], bool]:
     return lambda value, _: as_text(value).lower() in words
 
@@ -82,7 +89,10 @@ class StatusReader:
     __slots__ = ("_rules", "_signs", "has_signs")
 
     def __init__(self, keys: Collection[str], rules: Sequence[StatusRule]) -> None:
-        self._signs = tuple((key, _FAILURE_SIGNS[key]) for key in keys if key in _FAILURE_SIGNS)
+        signs = (
+            (key, _asks_for_retry if _RETRY_REASON.search(key) else _FAILURE_SIGNS.get(key)) for key in keys
+        )
+        self._signs = tuple((key, sign) for key, sign in signs if sign)
         self._rules = rules
         self.has_signs = bool(self._signs)
 
@@ -140,7 +150,8 @@ def exception_of(span: Span, entries: Sequence[dict[str, Any]]) -> Attributes:
 def error_of(span: Span, entries: Sequence[dict[str, Any]]) -> dict[str, str]:
     """The error slot of a failed span. Its `type` is also the step's `error_class`."""
     attributes, exception = span.attributes, exception_of(span, entries)
-    messages = exception.get("exception.message"), span.status_message, *map(attributes.get, _MESSAGE_KEYS)
+    said = map(attributes.get, chain(_MESSAGE_KEYS, filter(_RETRY_REASON.search, attributes)))
+    messages = chain((exception.get("exception.message"), span.status_message), said)
     error = {
         "type": _error_class(span, exception),
         "message": next(filter(None, messages), None),
