@@ -64,6 +64,14 @@ def test_an_unusable_proxy_is_named_but_not_shown(monkeypatch):
     assert "hunter2" not in str(raised.value)
 
 
+def test_only_a_socks_proxy_needs_socksio(monkeypatch):
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    monkeypatch.setenv("ALL_PROXY", "socks5://proxy.test")
+    assert environment_proxy(httpx.URL("http://localhost")) is None
+    with pytest.raises(SettingError, match=r"ALL_PROXY.*pip install"):
+        environment_proxy(httpx.URL("https://a.test"))
+
+
 def test_macos_is_never_asked_for_its_proxies(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     monkeypatch.setattr(urllib.request, "getproxies", lambda: pytest.fail("the system was asked"))
@@ -100,5 +108,8 @@ def test_a_silent_socks_proxy_times_out(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{silent.getsockname()[1]}")
         settings = load(DeliverySettings, {"endpoint": "http://backend.test", "timeout": "50ms"}, {})
-        with contextlib.closing(Backend(settings)) as client, pytest.raises(Unanswered, match="timed out"):
+        with (
+            contextlib.closing(Backend(settings)) as client,
+            pytest.raises(Unanswered, match=r"SOCKS.*timed out"),
+        ):
             client.post(b"{}\n", 1)

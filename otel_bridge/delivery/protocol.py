@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import httpx
 import msgspec
-import socksio
 from isal import igzip
 
 from otel_bridge.configuration import read_token
@@ -167,7 +166,7 @@ class Backend:
                 return Reply(response.status_code, response.headers, self._read(response))
         except SettingError as error:
             raise Unanswered(str(error)) from error
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, socksio.SOCKSError) as error:
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             self._accepts_our_version = False  # It may come back as another release.
             raise Unanswered(f"cannot connect: {self._redact(error)}") from error
         except (httpx.HTTPError, OSError) as error:

@@ -8,6 +8,7 @@ import re
 import sys
 import urllib.request
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import httpx
@@ -37,17 +38,22 @@ def environment_proxy(endpoint: httpx.URL) -> httpx.URL | None:
             f"{kind.upper()}_PROXY is not an http, https or socks5 URL: "
             f"correct it, or add {endpoint.host} to NO_PROXY"
         )
+    # The library may be installed without its dependencies, and needs this one for nothing else.
+    if proxy.scheme.startswith("socks") and not find_spec("socksio"):
+        raise SettingError(f"{kind.upper()}_PROXY is a SOCKS proxy: pip install 'httpx[socks]'")
     return proxy
 
 
 def socks_extensions(proxy: httpx.URL | None, timeout: float) -> dict[str, Any]:
-    """For each request. httpcore reads a SOCKS handshake with no timeout, so a silent proxy would hang us."""
+    """For each request. httpcore gives a SOCKS handshake no timeout, and passes on its parser's errors."""
 
-    def limit_handshake(event: str, info: dict[str, Any]) -> None:
+    def watch_handshake(event: str, info: dict[str, Any]) -> None:
         if event.endswith(".setup_socks5_connection.started"):
             info["stream"].read = partial(info["stream"].read, timeout=timeout)
+        elif event.endswith(".setup_socks5_connection.failed"):
+            raise httpx.ProxyError(f"the SOCKS handshake failed: {info['exception']}")
 
-    return {"trace": limit_handshake} if proxy and proxy.scheme.startswith("socks") else {}
+    return {"trace": watch_handshake} if proxy and proxy.scheme.startswith("socks") else {}
 
 
 def _matches(entry: str, endpoint: httpx.URL) -> bool:
