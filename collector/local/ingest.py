@@ -74,7 +74,7 @@ def _resume_stored_graphs(
 
 
 def _save(sql: sqlite3.Connection, updates: Sequence[GraphUpdate], revision: int) -> None:
-    graphs, attempts, contents = [], [], []
+    graphs, attempts, contents, services = [], [], [], []
     for update in updates:
         graph = update.graph
         for attempt in update.changed_attempts():
@@ -84,10 +84,12 @@ def _save(sql: sqlite3.Connection, updates: Sequence[GraphUpdate], revision: int
         for content_id, retained in update.new_contents.items():
             contents.append((graph.id, content_id, revision, retained))
             graph.stored_bytes += ROW_BYTES + len(retained)
+        services += [(graph.id, service) for service in update.services]
         graphs.append(msgspec.structs.astuple(graph))
     _over_rows(sql, f"REPLACE INTO graphs ({GRAPH_COLUMNS}) {{}}", graphs)
     _over_rows(sql, "REPLACE INTO attempts (graph, path, attempt, document) {}", attempts)
     _over_rows(sql, "INSERT INTO contents (graph, content_id, revision, bytes) {}", contents)
+    _over_rows(sql, "INSERT OR IGNORE INTO services (graph, service) {}", services)
 
 
 def _over_rows(sql: sqlite3.Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> list[Any]:

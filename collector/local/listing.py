@@ -3,6 +3,7 @@
 import re
 import sqlite3
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -15,58 +16,104 @@ from otel_bridge.log import printable
 DEFAULT_PAGE = 50
 MAX_PAGE = 1000
 
+
+def moment_ms(text: str) -> int:
+    """A moment in ISO 8601. With no offset it is in UTC."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError("expected a time such as 2026-03-01T09:30:00Z") from None
+    return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
+
+
 # A query parameter's condition, and the parser of its one argument.
 _FILTERS: dict[str, tuple[str, Callable[[str], object]]] = {
     "name": ("instr(folded_name, ?) > 0", str.casefold),
-    "service": ("service = ?", str),
+    "service": ("EXISTS (SELECT 1 FROM services WHERE graph = id AND services.service = ?)", str),
     "status": ("status = ?", one_of("ok", "error", IN_FLIGHT)),
     "has_retries": ("(retry_count > 0) = ?", switch),
     "has_errors": ("(error_count > 0) = ?", switch),
     "has_loss": ("(records_lost > 0 OR truncated) = ?", switch),
     "otel_trace_id": ("otel_trace_id = ?", str.lower),
+    "session_id": ("session_id = ?", str),
+    "since": ("sort_ms >= ?", moment_ms),
+    "until": ("sort_ms < ?", moment_ms),
+}
+_SORT_COLUMNS = {"started": "sort_ms", "duration": "sort_us"}
+_TOTALS = {
+    "graphs": "1",
+    "with_errors": "error_count > 0",
+    "with_retries": "retry_count > 0",
+    "with_loss": "records_lost > 0 OR truncated",
+    # In JSON text, only a key is followed by a bare quote and a colon.
+    "sampled": """instr(tags, '"sampling.reason":')""",
 }
 
 
 def list_graphs(sql: sqlite3.Connection, query: Mapping[str, str]) -> dict[str, Any]:
-    conditions: list[str] = []
-    arguments: list[object] = []
-    limit = DEFAULT_PAGE
-    for parameter, written in query.items():
-        try:
-            if parameter not in (known := ("limit", "cursor", *_FILTERS)):
-                raise ValueError("the parameters are " + ", ".join(known))
-            if not written:  # A search form sends its blank fields too.
-                continue
-            if parameter == "limit":
-                limit = min(count(written), MAX_PAGE)
-            elif parameter == "cursor":
-                conditions.append("(sort_ms, id) < (?, ?)")
-                arguments += _position(written)
-            else:
-                condition, parse = _FILTERS[parameter]
-                conditions.append(condition)
-                arguments.append(parse(written))
-        except ValueError as error:
-            raise Refusal(400, "invalid_query", f"bad `{printable(parameter)}`: {error}") from None
+    given = _parse(query, limit=count, cursor=_position, sort=one_of(*_SORT_COLUMNS))
+    limit, column = (
+        min(given.get("limit", DEFAULT_PAGE), MAX_PAGE),
+        _SORT_COLUMNS[given.get("sort", "started")],
+    )
+    condition, arguments = _matching(given)
+    if "cursor" in given:
+        condition += f" AND ({column}, id) < (?, ?)"
+        arguments += given["cursor"]
     rows = sql.execute(
-        f"""SELECT {GRAPH_COLUMNS} FROM graphs WHERE {" AND ".join(conditions) or "1"}
-        ORDER BY sort_ms DESC, id DESC LIMIT ?""",
+        f"""SELECT {column} || '_' || id, {GRAPH_COLUMNS} FROM graphs WHERE {condition}
+        ORDER BY {column} DESC, id DESC LIMIT ?""",
         [*arguments, limit + 1],
     ).fetchall()
-    page = [Graph(*row) for row in rows[:limit]]
-    cursor = f"{page[-1].sort_ms}_{page[-1].id}" if len(rows) > limit else None
-    return {"traces": [summary(graph) for graph in page], "next": cursor}
+    return {
+        "traces": [summary(Graph(*row[1:])) for row in rows[:limit]],
+        "next": rows[limit - 1][0] if len(rows) > limit else None,
+    }
+
+
+def count_graphs(sql: sqlite3.Connection, query: Mapping[str, str]) -> dict[str, Any]:
+    """Apart from the list, since it reads the row of every graph that matches."""
+    condition, arguments = _matching(_parse(query))
+    counts = ", ".join(f"count(*) FILTER (WHERE {counted})" for counted in _TOTALS.values())
+    row = sql.execute(f"SELECT {counts} FROM graphs WHERE {condition}", arguments).fetchone()
+    return dict(zip(_TOTALS, row, strict=True))
+
+
+def _parse(query: Mapping[str, str], **options: Callable[[str], object]) -> dict[str, Any]:
+    parsers = options | {name: parse for name, (_, parse) in _FILTERS.items()}
+    given = {}
+    for parameter, written in query.items():
+        try:
+            if parameter not in parsers:
+                raise ValueError("the parameters are " + ", ".join(parsers))
+            if written:  # A search form sends its blank fields too.
+                given[parameter] = parsers[parameter](written)
+        except ValueError as error:
+            raise Refusal(400, "invalid_query", f"bad `{printable(parameter)}`: {error}") from None
+    return given
+
+
+def _matching(given: Mapping[str, Any]) -> tuple[str, list[object]]:
+    names = [name for name in _FILTERS if name in given]
+    return " AND ".join(_FILTERS[name][0] for name in names) or "1", [given[name] for name in names]
 
 
 def _position(cursor: str) -> list[int]:
-    match = re.fullmatch(r"(-?\d{1,18})_(\d{1,18})", cursor)
-    if not match:
+    match = re.fullmatch(r"(-?\d{1,19})_(\d{1,18})", cursor)
+    if not match or abs(int(match[1])) >= 1 << 63:
         raise ValueError("expected the `next` of an earlier page")
     return [int(match[1]), int(match[2])]
 
 
 def list_services(sql: sqlite3.Connection) -> dict[str, Any]:
-    rows = sql.execute("SELECT DISTINCT service FROM graphs WHERE service IS NOT NULL ORDER BY service")
+    # One seek for each name, where DISTINCT would read a row for each graph.
+    rows = sql.execute(
+        """WITH RECURSIVE names (name) AS (
+            SELECT min(service) FROM services
+            UNION ALL
+            SELECT (SELECT min(service) FROM services WHERE service > name) FROM names WHERE name NOT NULL
+        ) SELECT name FROM names WHERE name NOT NULL"""
+    )
     return {"services": [service for (service,) in rows]}
 
 

@@ -5,6 +5,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from collector.local.schema import IN_FLIGHT, Attempt, Graph
+from collector.local.span_entries import service_in
 from collector.local.validation import Record, Step, StepOpen, TraceClose, TraceOpen, Value
 from otel_bridge.records.paths import ROOT
 
@@ -27,6 +28,7 @@ class GraphUpdate:
         self.paths: set[str] = set()
         self.content_ids: set[str] = set()
         self.new_contents: dict[str, bytes] = {}
+        self.services: set[str] = set()
         self._revision = revision
 
     def apply(self, record: Record) -> None:
@@ -48,7 +50,9 @@ class GraphUpdate:
         if record.content_id in self.content_ids:
             return False
         self.content_ids.add(record.content_id)
-        self.new_contents[record.content_id] = record.retained_bytes()
+        retained = self.new_contents[record.content_id] = record.retained_bytes()
+        if (service := service_in(retained)) is not None:
+            self.services.add(service)
         return True
 
     def _open(self, record: TraceOpen) -> bool:
@@ -61,6 +65,8 @@ class GraphUpdate:
         graph.format_version, graph.started_at, graph.tags = opening
         graph.sort_ms = record.started_ms()
         graph.service = record.tags.get("service.name")
+        if graph.service is not None:
+            self.services.add(graph.service)
         graph.otel_trace_id = record.tags.get("otel.trace_id", "").lower() or None
         return True
 

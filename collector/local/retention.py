@@ -4,6 +4,8 @@ from collector.storage.database import Database
 
 _GRAPHS_A_TRANSACTION = 512
 _MOST_SPARE_BYTES = 16 << 20
+# Each table, and its column that names the graph.
+_TABLES = {"contents": "graph", "attempts": "graph", "services": "graph", "graphs": "id"}
 
 # Each query gives its ids in one row: each fetched row releases the GIL, which is slow to get back.
 _EXPIRED = """SELECT json_group_array(id)
@@ -35,6 +37,6 @@ def _remove(database: Database, choice: str, bound: float) -> bool:
     if chosen == "[]":
         return False
     with database.transaction() as sql:
-        for table, column in (("contents", "graph"), ("attempts", "graph"), ("graphs", "id")):
+        for table, column in _TABLES.items():
             sql.execute(f"DELETE FROM {table} WHERE {column} IN (SELECT value FROM json_each(?))", (chosen,))
     return True

@@ -29,6 +29,7 @@ class Api:
             web.get("/v1/traces", self._traces),
             web.get(trace, self._trace),
             web.get(trace + "/steps/{path}/attempts/{attempt:" + _NUMBER + "}/slots/{slot}", self._slot),
+            web.get("/v1/totals", self._totals),
             web.get("/v1/services", self._services),
             web.get("/v1/status", self._status),
         ]
@@ -53,6 +54,10 @@ class Api:
     async def _traces(self, request: web.Request) -> web.Response:
         query = dict(request.query)
         return _json(await self._store.read(lambda sql: listing.list_graphs(sql, query)))
+
+    async def _totals(self, request: web.Request) -> web.Response:
+        query = dict(request.query)
+        return _json(await self._store.read(lambda sql: listing.count_graphs(sql, query)))
 
     async def _trace(self, request: web.Request) -> web.Response:
         trace_id, since = request.match_info["trace_id"].lower(), request.query.get("since") or "0"

@@ -6,6 +6,7 @@
   how a reader asks for what is new.
 - A value is kept as bytes, once per graph. Its encoding is the handle's: the text `1` and the JSON `1`
   share a content id.
+- `services` has a graph's own service and that of each span entry among its values.
 """
 
 import msgspec
@@ -64,6 +65,25 @@ MIGRATIONS = (
         bytes BLOB NOT NULL,
         UNIQUE (graph, content_id)
     )
+    """,
+    """
+    ALTER TABLE graphs ADD COLUMN session_id TEXT AS (json_extract(tags, '$."session.id"'));
+    ALTER TABLE graphs ADD COLUMN sort_us INTEGER AS (coalesce(last_us - first_us, -1));
+    CREATE INDEX graphs_by_session ON graphs (session_id, sort_ms) WHERE session_id IS NOT NULL;
+    CREATE INDEX graphs_by_duration ON graphs (sort_us);
+    DROP INDEX graphs_by_service;
+
+    CREATE TABLE services (
+        graph INTEGER NOT NULL,
+        service TEXT NOT NULL,
+        PRIMARY KEY (graph, service)
+    ) WITHOUT ROWID;
+    INSERT INTO services SELECT id, service FROM graphs WHERE service IS NOT NULL;
+    INSERT OR IGNORE INTO services SELECT graph, json_extract(logs, '$[0].service')
+        FROM (SELECT graph, CAST(bytes AS TEXT) AS logs FROM contents)
+        WHERE CASE WHEN logs LIKE '[%' AND json_valid(logs)
+            THEN json_extract(logs, '$[0].type') = 'span' AND json_type(logs, '$[0].service') = 'text' END;
+    CREATE INDEX services_by_name ON services (service)
     """,
 )
 

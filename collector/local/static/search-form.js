@@ -2,16 +2,18 @@
 
 import * as address from "./address.js";
 import { el, refill } from "./dom.js";
+import { TimeRange } from "./time-range.js";
 
 const TYPING_PAUSE_MS = 200;
 const SWITCHES = { has_retries: "Retries", has_errors: "Errors", has_loss: "Loss" };
 const STATUSES = { "": "Any status", ok: "OK", error: "Error", in_flight: "Running or incomplete" };
-export const FILTERS = ["q", "service", "status", ...Object.keys(SWITCHES)];
+export const FILTERS = ["q", "service", "status", "since", "until", ...Object.keys(SWITCHES)];
 
 const option = ([value, label]) => el("option", { value }, label);
 
 export class SearchForm {
   #services = [];
+  #range = new TimeRange();
   #timer;
   // One spell of typing is one entry in the history.
   #typing = false;
@@ -26,6 +28,7 @@ export class SearchForm {
       this.text,
       this.service,
       el("select", { name: "status", "aria-label": "Status" }, Object.entries(STATUSES).map(option)),
+      this.#range.element,
       Object.entries(SWITCHES).map(([name, text]) =>
         el("label.switch", el("input", { type: "checkbox", name, value: "true" }), text),
       ),
@@ -47,7 +50,8 @@ export class SearchForm {
   #search(typed) {
     const before = location.href;
     const replace = typed && this.#typing;
-    address.go(address.href(Object.fromEntries(new FormData(this.element))), { replace });
+    const search = { ...Object.fromEntries(new FormData(this.element)), ...this.#range.value };
+    address.go(address.href(search), { replace });
     this.#typing = typed && (replace || location.href !== before);
   }
 
@@ -57,6 +61,7 @@ export class SearchForm {
     const fields = this.element.elements;
     if (this.text.value !== (place.q ?? "")) this.text.value = place.q ?? "";
     fields.status.value = place.status ?? "";
+    this.#range.show(place);
     for (const name of Object.keys(SWITCHES)) fields[name].checked = place[name] === "true";
     this.offerServices(this.#services, place.service ?? "");
   }

@@ -1,6 +1,7 @@
 // Turns what was asked for into requests for graphs.
 
 import { get, nullIfAbsent } from "./api.js";
+import { moments } from "./time-range.js";
 
 // Later than any revision, so the reply is a summary with no steps.
 const NO_STEPS = { since: "9".repeat(18) };
@@ -22,5 +23,5 @@ export async function findGraphs({ q = "", ...filters }, signal) {
       if (graph) return { traces: [graph], next: null };
     }
   }
-  return get(["traces"], { ...filters, name }, signal);
+  return get(["traces"], { ...filters, ...moments(filters), name }, signal);
 }
