@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from collector.cli import collect, convert, doctor, drain, import_, resend, serve, show
+from collector.cli import collect, convert, doctor, drain, import_, report, resend, serve, show
 from collector.cli.flags import parse
 from collector.cli.logs import LogSettings, start_logging
 from collector.storage.store import STORAGE_ERRORS
@@ -19,6 +19,7 @@ COMMANDS = {
     "convert": convert,
     "import": import_,
     "show": show,
+    "report": report,
     "doctor": doctor,
 }
 

@@ -40,13 +40,26 @@ class PlacedStep(msgspec.Struct):
         """A retry that failed over to another host or model counts for the one that was tried first."""
         return self.attempts[0].operation
 
+    @property
+    def path(self) -> str:
+        return self.attempts[0].path
+
+    @property
+    def is_retried(self) -> bool:
+        return len(self.attempts) > 1
+
+    @property
+    def wasted_us(self) -> int:
+        return max(0, self.attempts[-1].started_us - self.attempts[0].started_us)
+
 
 def steps_of(attempts: Iterable[PlacedAttempt]) -> list[PlacedStep]:
     """The steps of one graph, each after its parent."""
     steps: dict[str, PlacedStep] = {}
     by_span: dict[tuple[str, str], PlacedAttempt] = {}
     for attempt in sorted(attempts, key=attrgetter("path", "number")):
-        by_span[attempt.path, attempt.span_id] = attempt
+        if attempt.span_id:
+            by_span[attempt.path, attempt.span_id] = attempt
         if attempt.path in steps:
             steps[attempt.path].attempts.append(attempt)
             continue
@@ -63,5 +76,5 @@ def steps_of(attempts: Iterable[PlacedAttempt]) -> list[PlacedStep]:
 
 
 def _running_at(step: PlacedStep, time_us: int) -> PlacedAttempt:
-    """For a span whose own parent was filtered out or never came."""
+    """For a span whose own parent was filtered out or never came, and for records with no span ids."""
     return next((each for each in reversed(step.attempts) if each.started_us <= time_us), step.attempts[0])

@@ -70,7 +70,7 @@ class Statistics:
         else:
             counts.retried += weight
         _add_ending(counts, last, weight)
-        wasted_us = weight * max(0, last.started_us - first.started_us)
+        wasted_us = weight * step.wasted_us
         counts.wasted_us += wasted_us
         self.nested_wasted_us += wasted_us * step.is_wasted
 

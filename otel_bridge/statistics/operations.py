@@ -10,7 +10,7 @@ from otel_bridge.records.canonical import well_formed
 from otel_bridge.spans import Attributes, Span
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE", "QUERY")
-_BARE_NAMES = frozenset({"HTTP", *_METHODS, *(f"HTTP {method}" for method in _METHODS)})
+BARE_NAMES = frozenset({"HTTP", *_METHODS, *(f"HTTP {method}" for method in _METHODS)})
 _URL_KEYS = ("url.full", "http.url")
 _TARGET_KEYS = ("http.route", "url.template", "server.address", "net.peer.name", "http.host", *_URL_KEYS)
 _HOST = re.compile(r"[\w+.-]+://(?:[^/?#]*@)?(\[[^]]*\]|[^/?#:]*)")
@@ -29,7 +29,7 @@ OTHER = Operation("(other)", "(other)")
 
 def operation_of(service: Any, name: str, attributes: Attributes) -> Operation:
     """From what the records show: a span entry's service, a step's name, and the span's attributes."""
-    return _operation(service, name, _target(attributes)[1] if name in _BARE_NAMES else None)
+    return _operation(service, name, _target(attributes)[1] if name in BARE_NAMES else None)
 
 
 class OperationNamer:
@@ -40,7 +40,7 @@ class OperationNamer:
         self._known: dict[tuple[int, str, tuple[str, str] | None], Operation] = {}
 
     def name(self, span: Span) -> Operation:
-        target = _target(span.attributes) if span.name in _BARE_NAMES else None
+        target = _target(span.attributes) if span.name in BARE_NAMES else None
         key = span.origin.resource_key, span.name, target
         if operation := self._known.get(key):
             return operation

@@ -9,6 +9,7 @@ from rich.style import Style
 
 from collector.cli.display.hints import hint_of
 from collector.cli.display.outline import Node, Outline, outlines_of
+from collector.cli.display.terminal import duration, shown
 from collector.history.conversion import lines_of
 from collector.history.summary import counted
 from otel_bridge.assembly.outbox_entries import OutboxEntry
@@ -16,7 +17,7 @@ from otel_bridge.assembly.retries import WHY
 from otel_bridge.assembly.tree import MISSING_NAME
 from otel_bridge.log import logger, printable
 
-_NAME_CHARACTERS, _HINT_CHARACTERS, _WHY_CHARACTERS = 120, 80, 300
+_NAME_CHARACTERS, _WHY_CHARACTERS = 120, 300
 
 # Text and its style.
 Part = tuple[str, str]
@@ -62,7 +63,7 @@ class Drawing:
             if why := node.span_entry.get(WHY):
                 verdict = "a retry" if node.record.attempt else "not a retry"
                 guide = indent + (guides.trunk if node.children else "   ")
-                yield from _line(guide, iter([(f"{verdict}: {_shown(str(why), _WHY_CHARACTERS)}", "yellow")]))
+                yield from _line(guide, iter([(f"{verdict}: {shown(str(why), _WHY_CHARACTERS)}", "yellow")]))
             service = node.span_entry.get("service")
             for position, child in enumerate(reversed(node.children)):
                 own, below = (guides.branch, guides.trunk) if position else (guides.last_branch, "   ")
@@ -78,11 +79,11 @@ def _line(guide: str, parts: Iterator[Part]) -> Iterator[Segment]:
 
 
 def _heading(outline: Outline) -> Iterator[Part]:
-    yield f"graph {_shown(outline.id)}", "bold"
+    yield f"graph {shown(outline.id)}", "bold"
     if opening := outline.opening:
-        yield _shown(opening.started_at), "dim"
+        yield shown(opening.started_at), "dim"
         if (trace_id := opening.tags.get("otel.trace_id", outline.id)) != outline.id:
-            yield f"of trace {_shown(trace_id)}", "dim"
+            yield f"of trace {shown(trace_id)}", "dim"
     yield counted(len({path for path, _ in outline.attempts}), "step"), "none"
     if retries := sum(attempt > 0 for _, attempt in outline.attempts):
         yield counted(retries, "retry", "retries"), "yellow"
@@ -96,38 +97,24 @@ def _heading(outline: Outline) -> Iterator[Part]:
 
 def _row(outline: Outline, node: Node, outer_service: object) -> Iterator[Part]:
     step = node.record
-    name = _shown(step.name, _NAME_CHARACTERS)
+    name = shown(step.name, _NAME_CHARACTERS)
     yield name, "red" if step.status == "error" else "none"
     if (service := node.span_entry.get("service")) and service != outer_service:
-        yield f"[{_shown(str(service))}]", "blue"
+        yield f"[{shown(str(service))}]", "blue"
     if node.is_retried:
         yield f"attempt {step.attempt}", "yellow"
     if step.kind == "step":
-        yield _duration(step.duration_us), "cyan"
+        yield duration(step.duration_us), "cyan"
     else:
         yield "not in the input" if step.name == MISSING_NAME else "running", "magenta"
-    if (hint := _shown(hint_of(outline.slot(step, "input")))) not in name:
+    if (hint := shown(hint_of(outline.slot(step, "input")))) not in name:
         yield hint, "dim"
     if step.status == "error":
         error = outline.slot(step, "error")
         message = error.get("message") if type(error) is dict else None
         yield (
-            "failed: " + _shown(f"{step.error_class}: {message}" if message else step.error_class),
+            "failed: " + shown(f"{step.error_class}: {message}" if message else step.error_class),
             "bold red",
         )
     if cut := [slot for slot, handle in step.slots.items() if handle.state == "truncated"]:
-        yield _shown(", ".join(cut)) + " truncated", "yellow"
-
-
-def _duration(microseconds: int) -> str:
-    if microseconds < 1000:
-        return f"{microseconds} us"
-    if microseconds < 999_950:
-        return f"{microseconds / 1000:.1f} ms"
-    seconds = microseconds // 1_000_000
-    return f"{microseconds / 1e6:.2f} s" if seconds < 120 else f"{seconds // 60:,} min {seconds % 60} s"
-
-
-def _shown(text: str, limit: int = _HINT_CHARACTERS) -> str:
-    one_line = " ".join(text.split())
-    return printable(one_line[:limit]) + ("..." if len(one_line) > limit else "")
+        yield shown(", ".join(cut)) + " truncated", "yellow"

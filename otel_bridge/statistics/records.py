@@ -1,0 +1,75 @@
+"""Reads attempts and a graph's weight back from records, which may be another producer's."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+from otel_bridge.conventions.usage import Usage
+from otel_bridge.statistics.attempts import PlacedAttempt
+from otel_bridge.statistics.operations import BARE_NAMES, operation_of
+
+# The least probability that OpenTelemetry's sampling can express.
+_LEAST_RATE = 2.0**-56
+
+
+class Completion(Protocol):
+    """A `step` record."""
+
+    path: str
+    attempt: int
+    name: str
+    started_us: int
+    status: str
+
+    @property
+    def duration_us(self) -> int | None: ...
+    @property
+    def error_class(self) -> str | None: ...
+
+
+def slots_needed(step: Completion) -> tuple[str, ...]:
+    return ("logs", "input") if step.name in BARE_NAMES else ("logs",)
+
+
+def attempt_of(step: Completion, slot: Callable[[Any, str], Any], tags: Mapping[str, str]) -> PlacedAttempt:
+    """`slot(step, name)` gives a slot's value, or None. With no span entry, the service is the graph's."""
+    logs, *inputs = (slot(step, name) for name in slots_needed(step))
+    entry = _object(logs[0]) if type(logs) is list and logs else {}
+    if entry.get("type") != "span":
+        entry = {"service": tags.get("service.name")}
+    attributes = _object(inputs[0]) | _object(entry.get("attributes")) if inputs else {}
+    return PlacedAttempt(
+        operation_of(entry.get("service"), step.name, attributes),
+        step.path,
+        step.attempt,
+        str(entry.get("span_id") or ""),
+        str(entry.get("parent_span_id") or ""),
+        step.started_us,
+        step.status == "error",
+        _usage(entry["usage"]) if "usage" in entry else None,
+        duration_us=step.duration_us or 0,
+        error_class=step.error_class,
+    )
+
+
+def weight_of(tags: Mapping[str, str]) -> float:
+    """How many graphs this one stands for."""
+    if tags.get("sampling.reason") == "chance" and (rate := _rate(tags.get("sampling.rate", ""))):
+        return max(1, (_rate(tags.get("sampling.upstream_rate", "")) or 1) / rate)
+    return 1
+
+
+def _rate(text: str) -> float | None:
+    try:
+        rate = float(text)
+    except ValueError:
+        return None
+    return rate if _LEAST_RATE <= rate <= 1 else None
+
+
+def _usage(usage: Any) -> Usage:
+    counts = map(_object(usage).get, Usage._fields)
+    return Usage(*(count if type(count) is int and 0 <= count < 1 << 64 else 0 for count in counts))
+
+
+def _object(value: Any) -> dict[str, Any]:
+    return value if type(value) is dict else {}
