@@ -103,6 +103,13 @@ def size(written: Any) -> int:
     return int(_quantity(written, _BYTES, "bytes, or a number with KiB, MiB or GiB"))
 
 
+def share(written: Any) -> float:
+    expected = "a number from 0 to 1"
+    if (value := _quantity(written, {"": 1}, expected)) > 1:
+        raise ValueError(f"expected {expected}")
+    return value
+
+
 def count(written: Any) -> int:
     if not re.fullmatch(r"[1-9]\d*", str(written)):
         raise ValueError("expected a whole number above 0")

@@ -19,6 +19,7 @@ class Reason(enum.StrEnum):
 
     SPAN_FILTER = "span"
     TRACE_FILTER = "trace"
+    SAMPLED = "sampled"
     START_NOTICE = "start_notice"
     LOG_SPAN = "log"
     INVALID = "invalid"
@@ -37,6 +38,7 @@ class Reason(enum.StrEnum):
 FILTER_REASONS = {
     Reason.SPAN_FILTER: "a filter matched them",
     Reason.TRACE_FILTER: "drop-traces matched their root",
+    Reason.SAMPLED: "sampling dropped their graph",
     Reason.START_NOTICE: "they only announce another span's start",
     Reason.LOG_SPAN: "they are log records, and joined their spans as such",
 }

@@ -14,12 +14,22 @@ from otel_bridge.configuration import (
     existing_file,
     one_of,
     setting,
+    share,
     size,
     switch,
     text,
     token,
 )
-from otel_bridge.span_rules import RetryRule, StatusRule, caseless_glob, glob, retry_rule, status_rule
+from otel_bridge.span_rules import (
+    RetryRule,
+    SpanRule,
+    StatusRule,
+    caseless_glob,
+    glob,
+    keep_rule,
+    retry_rule,
+    status_rule,
+)
 
 DEFAULT_ENDPOINT = "http://127.0.0.1:4320"
 
@@ -76,6 +86,11 @@ class GraphSettings:
     filter_scopes: Patterns = setting((), glob, "leave out spans whose scope matches this glob", many=True)
     drop_traces: Patterns = setting(
         (), glob, "leave out traces whose root's name, route or path matches this glob", many=True
+    )
+    sample_rate: float = setting(1, share, "the share to keep of graphs with no failure, retry or loss")
+    keep_slower: float | None = setting(None, duration, "when sampling, keep graphs that last this long")
+    keep_rules: tuple[SpanRule, ...] = setting(
+        (), keep_rule, "when sampling, keep graphs with such a span, as name=GLOB or attribute=KEY", many=True
     )
 
 

@@ -44,6 +44,10 @@ class StatusRule(SpanRule):
     failed: bool
 
 
+def keep_rule(written: Any) -> SpanRule:
+    return SpanRule(**_selector(_table(written)))
+
+
 def retry_rule(written: Any) -> RetryRule:
     table = _table(written, "retryable", "key")
     key = text(table["key"]) if "key" in table else None

@@ -71,6 +71,8 @@ class Assembler:
             has_orphans = len(spans) > anchored
             tree = Tree(spans, ledger, in_process=self._in_process, may_have_cycles=has_orphans)
             positioner = Positioner(tree, waiting, ledger, self._rules, counters)
+            if self._rules.settings.sample_rate < 1 or ledger.is_sampled_out:
+                positioner.sample(has_more=bool(waiting.spans) or trace.has_unread_spans)
             may_defer = now < END_OF_TIME and not (has_orphans or trace.is_too_large)
             for number, records in sorted(positioner.run(may_defer=may_defer).items()):
                 graph = ledger.graphs[number]

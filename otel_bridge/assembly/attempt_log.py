@@ -36,3 +36,10 @@ class AttemptLog:
         attempts.append(
             PlacedAttempt(operation, at.path, at.number, span.span_id, span.parent_id, began, failed, usage)
         )
+
+    def add_dropped(self, spans: list[Span], usage: dict[str, Usage]) -> None:
+        """A graph that sampling drops has no failure and no retry, so positions and times do not count."""
+        name, usage_of = self._name, usage.get
+        self._by_graph.append(
+            [PlacedAttempt(name(span), "", 0, "", "", 0, False, usage_of(span.span_id)) for span in spans]
+        )

@@ -12,6 +12,8 @@ from otel_bridge.conventions.evidence import Evidence
 # In place of a node's path: the span was left out, and so are all its descendants.
 DROPPED, OVER_STEP_CAP, OVER_SPAN_CAP = "dropped", "step_cap", "span_cap"
 LEFT_OUT = frozenset({DROPPED, OVER_STEP_CAP, OVER_SPAN_CAP})
+# Likewise, except that a descendant that comes late and has failed starts a graph.
+SAMPLED_OUT = "sampled"
 # In place of `true_root_id`: another ledger may have used the trace's id, so no graph of this one does.
 TRACE_ID_TAKEN = ""
 
@@ -130,6 +132,8 @@ class Ledger(msgspec.Struct, array_like=True):
     is_split: bool = False
     # When the chunks that the collector reads only on demand must all be read; None if there are none.
     indexed_deadline: Deadline | None = None
+    # Sampling dropped spans of it. Late ones follow that, whatever the rate is by then.
+    is_sampled_out: bool = False
 
     def has_running_steps(self) -> bool:
         return any(not step.is_placeholder for step in self.open_steps.values())

@@ -1,6 +1,7 @@
 """Finds, among the spans of one placing, those that failed and those that might be attempts."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from otel_bridge.assembly.ledger import Ledger
 from otel_bridge.assembly.relatives import Relatives
@@ -49,7 +50,8 @@ class Outcomes:
             or (span.parent_id, span.name) in names
             or (shape.model_key and (span.parent_id, reader.call_name(span)) in names)
         ]
-        self.watched = {span.span_id for span in watched if span.state != MISSING}
+        self._watched = [span for span in watched if span.state != MISSING]
+        self.watched = {span.span_id for span in self._watched}
         if not self.watched:
             return
         logs = {span.span_id: waiting.logs_of(span.span_id) for span in spans if span.span_id in waiting.logs}
@@ -59,6 +61,11 @@ class Outcomes:
             if (span.parent_id, span.name) in counted and _is_failed_attempt(span, relatives):
                 self.failed.add(span.span_id)
                 relatives.unsuccessful.add(span.span_id)
+
+    @cached_property
+    def retries(self) -> set[str]:
+        """The spans that will be retries, or that hide some. Finding them changes no ledger."""
+        return self.matcher.rehearse(self._watched) if self.matcher else set()
 
 
 def _is_failed_attempt(span: Span, relatives: Relatives) -> bool:

@@ -9,6 +9,7 @@ from otel_bridge.assembly.ledger import (
     LEFT_OUT,
     OVER_SPAN_CAP,
     OVER_STEP_CAP,
+    SAMPLED_OUT,
     Attempt,
     Graph,
     Ledger,
@@ -18,6 +19,7 @@ from otel_bridge.assembly.ledger import (
 from otel_bridge.assembly.outcomes import Outcomes
 from otel_bridge.assembly.retries import Match
 from otel_bridge.assembly.rules import Rules
+from otel_bridge.assembly.sampling import Sampler, Tags
 from otel_bridge.assembly.times import time_zero_ns
 from otel_bridge.assembly.tree import Tree, derived_id
 from otel_bridge.assembly.usage import CallFinder
@@ -28,12 +30,13 @@ from otel_bridge.conventions.usage import report_of
 from otel_bridge.counters import Counters, Reason
 from otel_bridge.records import paths
 from otel_bridge.records.kinds import STEP_CAP, Record, trace_open
-from otel_bridge.spans import ENDED, ERROR, MISSING, LogRecord, Span
+from otel_bridge.spans import ENDED, ERROR, MISSING, RUNNING, LogRecord, Span
 
 SPAN_CAP = 100_000
 MAX_DEPTH = 256
 _DEEPEST_PARENT = MAX_DEPTH * paths.ORDINAL_DIGITS
 _NO_MATCH = Match()
+_SAMPLED_OUT = Node(-1, SAMPLED_OUT)
 
 
 class Positioner:
@@ -59,6 +62,9 @@ class Positioner:
         }
         self._outcomes = Outcomes(tree.spans, self._shapes, waiting, ledger, rules)
         self._calls = self._call_finder()
+        self._dropped: set[str] = set()
+        # By the id of a graph's first span.
+        self._sampling_tags: dict[str, Tags] = {}
         self._log = None
         if counters.attempts is not None:
             self._log = AttemptLog(rules.operations, ledger.graphs, counters.attempts)
@@ -77,12 +83,41 @@ class Positioner:
                     reports[span.span_id] = report
         return CallFinder(self._tree, self._ledger, reports) if reports else None
 
+    def sample(self, *, has_more: bool) -> None:
+        """Drops the graphs that sampling does not keep. Call it before `run`."""
+        sampler = Sampler(self._tree, self._outcomes, self._waiting, self._ledger, self._rules, has_more)
+        for root, family, tags in list(sampler.decisions()):
+            if tags is None:
+                self._drop(root, family)
+            else:
+                self._sampling_tags[root.span_id] = tags
+
+    def _drop(self, root: Span, family: list[Span]) -> None:
+        ledger, waiting, rules = self._ledger, self._waiting, self._rules
+        ledger.is_sampled_out = True
+        if not root.parent_id and root.state == ENDED and ledger.true_root_id is None:
+            ledger.true_root_id = root.span_id
+        self._dropped.update([span.span_id for span in family])
+        # A running span gets no node, so that it is judged when it has ended.
+        ledger.nodes.update({span.span_id: _SAMPLED_OUT for span in family if span.state != RUNNING})
+        ended = [span for span in family if span.state == ENDED]
+        self._counters.spans.leave_out(Reason.SAMPLED, len(ended))
+        for span in ended if waiting.logs else ():
+            self._counters.logs.leave_out(Reason.SAMPLED, len(waiting.take_logs(span.span_id)))
+        if self._log:
+            if rules.has_filters:
+                ended = [span for span in ended if not (span.parent_id and rules.filters(span))]
+            self._log.add_dropped(ended, self._calls.usage_of_dropped(ended) if self._calls else {})
+
     def run(self, *, may_defer: bool) -> dict[int, list[Record]]:
         """The new records, by graph number."""
         spans, parents, nodes = self._tree.spans, self._tree.parents, self._ledger.nodes
         unplaced: set[str] = set()
-        for rank in self._tree.order():
+        dropped = self._dropped
+        for rank in self._tree.order() if len(dropped) < len(spans) else ():
             span = spans[rank]
+            if dropped and span.span_id in dropped:
+                continue
             if unplaced and parents[rank] in unplaced:
                 unplaced.add(span.span_id)
                 self.deferred.append(span)
@@ -98,6 +133,8 @@ class Positioner:
         ledger, outcomes = self._ledger, self._outcomes
         logs = self._waiting.take_logs(span.span_id) if self._waiting.logs and span.state == ENDED else ()
         opened = ledger.open_steps.pop(span.span_id, None) if ledger.open_steps else None
+        if parent and parent.path == SAMPLED_OUT:
+            parent = None
         may_be_left_out = parent is None or parent.path in LEFT_OUT or self._may_leave_out
         if may_be_left_out and not opened and (left_out := self._leave_out(span, parent, logs)):
             return left_out
@@ -208,5 +245,6 @@ class Positioner:
 
         translator = self._rules.translator
         tagged = [span for span in (root, *family) if span.span_id in self._tagged] if self._tagged else []
-        self._records[number].append(trace_open(graph_id, zero_ms, translator.tags(root, tagged)))
+        tags = translator.tags(root, tagged) | self._sampling_tags.get(root.span_id, {})
+        self._records[number].append(trace_open(graph_id, zero_ms, tags))
         return number

@@ -111,6 +111,17 @@ class RetryMatcher:
             return
         candidates.add(self._ledger, self._key(self._as_next_expected(span, candidate)), candidate)
 
+    def rehearse(self, spans: list[Span]) -> set[str]:
+        """The ids of those that are or hide retries, or that may continue a step of an earlier placing."""
+        found = {span.span_id for span in spans if self._ledger.candidates.get(self._key(span))}
+        scratch = RetryMatcher(Ledger(), self._relatives, observes=self._observes)
+        for span in spans:
+            match, attempt = scratch.match(span) if span.parent_id else Match(), Attempt(0, "", 0, None)
+            if match.earlier or scratch.notes(span, attempt, match, explains=False):
+                found.add(span.span_id)
+            scratch.remember(span, attempt, match)
+        return found
+
     def _as_next_expected(self, span: Span, candidate: Candidate) -> Span:
         """A worker that sends its own message again has its next attempt under that send."""
         for child in self._relatives.calls_in(span) if candidate.message_id else ():

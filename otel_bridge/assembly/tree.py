@@ -24,7 +24,8 @@ class Tree:
 
     def __init__(self, spans: list[Span], ledger: Ledger, *, in_process: bool, may_have_cycles: bool) -> None:
         self._ledger = ledger
-        self._in_process = in_process
+        self.in_process = in_process
+        self.has_placeholders = False
         self._moved: dict[str, str] = {}
         spans.sort(key=sibling_order)
         self._by_id = by_id = {span.span_id: span for span in spans}
@@ -62,7 +63,7 @@ class Tree:
     def _anchor(self, spans: list[Span], tops: list[Span], cut: list[Span], by_id: dict[str, Span]) -> None:
         ledger = self._ledger
         roots = [top for top in tops if not top.parent_id]
-        if self._in_process:
+        if self.in_process:
             self._moved |= {top.span_id: TOP for top in tops if top.parent_is_remote}
         orphans = [top for top in tops if top.parent_id and top.span_id not in self._moved]
         if not orphans and not cut:
@@ -70,7 +71,7 @@ class Tree:
         true_root_id = ledger.true_root_id or (
             roots[0].span_id if roots else self._parent_for_orphans(tops, by_id)
         )
-        behind_hops = [orphan for orphan in orphans if _is_behind_platform_hop(orphan)]
+        behind_hops = [orphan for orphan in orphans if is_behind_platform_hop(orphan)]
         if true_root_id is None and behind_hops:
             true_root_id = self._root_for_hops(behind_hops[0], min(orphans + cut, key=sibling_order))
         if true_root_id is None and len(orphans) + len(cut) == 1 and (cut or orphans[0].parent_is_remote):
@@ -78,7 +79,7 @@ class Tree:
             return
         placeholders: dict[str, Span] = {}
         for orphan in orphans:
-            if orphan.parent_id not in placeholders and not _is_behind_platform_hop(orphan):
+            if orphan.parent_id not in placeholders and not is_behind_platform_hop(orphan):
                 placeholders[orphan.parent_id] = _placeholder(orphan.parent_id, orphan)
         loose = sorted([*placeholders.values(), *behind_hops, *cut], key=sibling_order)
         if true_root_id is None and len(loose) > 1:
@@ -87,6 +88,7 @@ class Tree:
         self._moved |= {span.span_id: true_root_id or TOP for span in loose}
         if true_root_id in self._moved and self._moved[true_root_id] == true_root_id:
             self._moved[true_root_id] = TOP
+        self.has_placeholders = bool(placeholders)
         by_id |= placeholders
         spans += placeholders.values()
         spans.sort(key=sibling_order)
@@ -104,7 +106,7 @@ class Tree:
         for span_id in self._moved:
             if span_id in ledger.open_steps and not by_id[span_id].parent_id:
                 return ledger.graphs[ledger.open_steps[span_id].attempt.graph].root_id
-        if not self._in_process:
+        if not self.in_process:
             return None
         for number in reversed(ledger.unclosed):
             if ledger.graphs[number].has_real_root:
@@ -146,7 +148,7 @@ def derived_id(trace_id: str, family: list[Span]) -> str:
     return sha256(" ".join([trace_id, *ids]).encode()).hexdigest()[:32]
 
 
-def _is_behind_platform_hop(orphan: Span) -> bool:
+def is_behind_platform_hop(orphan: Span) -> bool:
     return orphan.parent_is_remote and orphan.origin.resource.get("cloud.platform") in _PLATFORMS_WITH_OWN_HOP
 
 

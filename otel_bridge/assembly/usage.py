@@ -4,7 +4,7 @@ A span repeats a call if a descendant reports one too, or if another instrumenta
 same counts. A call below a tool is the tool's own, and says nothing about the spans above that.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from otel_bridge.assembly.ledger import Attempt, Call, Ledger, Node
 from otel_bridge.assembly.tree import Tree
@@ -19,6 +19,7 @@ from otel_bridge.spans import ENDED, Span
 _NOTHING, _MODEL, _USAGE = range(3)
 # Of the calls with equal counts, only the latest are compared, which keeps the cost linear.
 _MAX_EQUAL_CALLS = 64
+_NOWHERE = Attempt(-1, "", 0, None)
 
 
 class CallFinder:
@@ -46,15 +47,24 @@ class CallFinder:
 
     def notes(self, span: Span, attempt: Attempt, redactor: Redactor) -> Entry:
         """The `model` and `usage` for the entry of a span that is being completed."""
-        report = self._reports.get(span.span_id)
-        if report is None or self._below.get(span.span_id, _NOTHING) >= _level(report):
-            return {}
-        if report.usage and not self._count(span, attempt, report.usage, report.response_id):
+        if not (report := self._own_report(span, attempt)):
             return {}
         notes: Entry = {"usage": report.usage._asdict()} if report.usage else {}
         if report.model and (model := redactor.attribute(report.model_key, report.model)):
             notes["model"] = model
         return notes
+
+    def usage_of_dropped(self, spans: Iterable[Span]) -> dict[str, Usage]:
+        """By span id, for spans that get no position."""
+        reports = ((span.span_id, self._own_report(span, _NOWHERE)) for span in spans)
+        return {span_id: report.usage for span_id, report in reports if report and report.usage}
+
+    def _own_report(self, span: Span, attempt: Attempt) -> Report | None:
+        report = self._reports.get(span.span_id)
+        if report is None or self._below.get(span.span_id, _NOTHING) >= _level(report):
+            return None
+        is_new = not report.usage or self._count(span, attempt, report.usage, report.response_id)
+        return report if is_new else None
 
     def _stays_open(self, span_id: str) -> bool:
         span = self._spans.get(span_id)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from otel_bridge.assembly.ledger import Ledger
+from otel_bridge.assembly.ledger import SAMPLED_OUT, Ledger
 from otel_bridge.conventions.dialects import logfire
 from otel_bridge.conventions.entries import log_entry, span_entry
 from otel_bridge.counters import Counters, Reason
@@ -94,7 +94,8 @@ class Waiting:
             if not log.span_id:
                 counters.logs.leave_out(Reason.NO_SPAN)
             elif log.span_id in ledger.nodes and log.span_id not in ledger.open_steps:
-                counters.logs.leave_out(Reason.LATE)
+                is_dropped = ledger.nodes[log.span_id].path == SAMPLED_OUT
+                counters.logs.leave_out(Reason.SAMPLED if is_dropped else Reason.LATE)
             else:
                 records = self.logs.setdefault(log.span_id, {})
                 if records.setdefault(LogKey(log.time_ns, log.sequence, dump(log_entry(log))), log) is log:
