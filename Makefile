@@ -8,7 +8,7 @@ PACKAGE := pyproject.toml $(wildcard otel_bridge/native/*.pyx otel_bridge/native
 # With REQUIRE_TOOLS, a test whose tool is missing fails instead of being skipped.
 PYTEST_WITH_TOOLS = REQUIRE_TOOLS=1 $(BIN)/pytest
 
-.PHONY: run test test-install test-interop test-browser test-cluster fault-run fault-run-short fuzz lint \
+.PHONY: run test test-install test-interop test-browser test-cluster test-sampling fault-run fault-run-short fuzz lint \
 	benchmark install-checks
 
 run: .venv/with-test
@@ -32,6 +32,10 @@ test-browser: .venv/with-browser
 
 test-cluster: .venv/with-kafka .tools/otelcol .tools/kafka/installed .tools/kubernetes/installed
 	$(PYTEST_WITH_TOOLS) tests/cluster $(ARGS)
+
+# `make test` runs this on 3,000 traces.
+test-sampling: .venv/with-test
+	SAMPLED_TRACES=100000 $(BIN)/pytest tests/test_sampling.py -k follow_the_specification
 
 fault-run: .venv/with-test
 	$(BIN)/python -m faults $(ARGS)
