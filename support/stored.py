@@ -11,6 +11,7 @@ from support.graphs import graphs_of, only_graph
 from support.otlp import TRACE_ID, at
 
 START_US = at(0) // 1000
+ODD_VALUES = None, "\ud800", -1, 1e400, 10**400, True, [], [None], {}, {"\ud800": {}}
 
 
 def otlp_document(*numbers, name="s{}"):
@@ -31,6 +32,24 @@ def otlp_document(*numbers, name="s{}"):
 
 def as_lines(*documents, indent=None):
     return "".join(json.dumps(each, indent=indent, ensure_ascii=False) + "\n" for each in documents)
+
+
+def odd_copies(document, values=ODD_VALUES):
+    """The document as JSON, with each odd value in each place in turn."""
+    document = json.loads(json.dumps(document))
+    for holder, key in _places_in(document):
+        before = holder[key]
+        for odd in values:
+            holder[key] = odd
+            yield json.dumps(document)
+        holder[key] = before
+
+
+def _places_in(document):
+    for key in list(document) if isinstance(document, dict) else range(len(document)):
+        yield document, key
+        if isinstance(document[key], dict | list):
+            yield from _places_in(document[key])
 
 
 class Outcome(NamedTuple):

@@ -15,7 +15,7 @@ from otel_bridge.delivery.outbox import Rejected
 from otel_bridge.log import ThrottledLog
 from support.assembly import converted
 from support.otlp import TRACE_ID, span
-from support.stored import START_US, as_lines, files_fixture  # noqa: F401
+from support.stored import ODD_VALUES, START_US, as_lines, files_fixture, odd_copies  # noqa: F401
 
 
 def tags(members):
@@ -267,16 +267,9 @@ def test_the_collectors_rejected_records_can_be_read(files):
     assert (outcome.status, "too large to be kept" in outcome.err) == (1, True)
 
 
-def places_in(document):
-    for key in list(document) if isinstance(document, dict) else range(len(document)):
-        yield document, key
-        if isinstance(document[key], dict | list):
-            yield from places_in(document[key])
-
-
 @pytest.mark.parametrize(
     "odd",
-    [None, "\ud800", -1, 1e400, 10**400, True, [], [None], {}, {"\ud800": {}}],
+    ODD_VALUES,
     ids=lambda odd: ascii(odd)[:12],
 )
 def test_an_odd_value_anywhere_never_ends_the_run(files, odd):
@@ -287,12 +280,7 @@ def test_an_odd_value_anywhere_never_ends_the_run(files, odd):
         json.JSONDecoder().raw_decode(console_output())[0],
         *map(json.loads, RECORDS.splitlines()[:3]),
     ]
-    lines = []
-    for sample in json.loads(json.dumps(samples)):
-        for holder, key in places_in(sample):
-            before, holder[key] = holder[key], odd
-            lines.append(json.dumps(sample))
-            holder[key] = before
+    lines = (line for sample in samples for line in odd_copies(sample, [odd]))
     outcome = files.run("show", "\n".join(lines))
     assert "INFO read" in outcome.err
     assert "could not" not in outcome.err
