@@ -14,8 +14,8 @@ from collector.storage.rejected import RejectedRecords
 from otel_bridge.delivery.outbox import Rejected
 from otel_bridge.log import ThrottledLog
 from support.assembly import converted
-from support.otlp import TRACE_ID, span
-from support.stored import ODD_VALUES, START_US, as_lines, files_fixture, odd_copies  # noqa: F401
+from support.otlp import TRACE_ID, at, span
+from support.stored import ODD_VALUES, START_US, as_lines, files_fixture, odd_copies, otlp_document  # noqa: F401
 
 
 def tags(members):
@@ -284,3 +284,20 @@ def test_an_odd_value_anywhere_never_ends_the_run(files, odd):
     outcome = files.run("show", "\n".join(lines))
     assert "INFO read" in outcome.err
     assert "could not" not in outcome.err
+
+
+@pytest.mark.parametrize("signed", [True, False])
+def test_times_in_two_halves(files, signed):
+    def halves(time):
+        low = time % 2**32
+        return {"low": low - 2**32 if signed and low >= 2**31 else low, "high": time >> 32}
+
+    whole, halved = otlp_document(1), otlp_document(1)
+    for document, write in ((whole, str), (halved, halves)):
+        document["resourceSpans"][0]["scopeSpans"][0]["spans"][0] |= {
+            "startTimeUnixNano": write(at(0)),
+            "endTimeUnixNano": write(at(0) + 2**31),
+            "events": [{"name": "e", "timeUnixNano": write(at(0) + 5000)}],
+            "attributes": [{"key": "n", "value": {"intValue": write(-5)}}],
+        }
+    assert files.convert(halved)[:2] == (0, files.convert(whole).out)

@@ -142,6 +142,9 @@ def _integer(written: Any) -> int | None:
     if type(written) in (str, float) and re.fullmatch(r"-?\d{1,25}(\.\d*)?([eE]\+?\d{1,2})?", str(written)):
         exact = Decimal(str(written))
         return int(exact) if exact == int(exact) else None
+    # Some JavaScript exporters wrote 64 bits as two halves, of which the low one may be signed.
+    if type(written) is dict and type(low := written.get("low")) is type(high := written.get("high")) is int:
+        return (high << 32 | low & 0xFFFFFFFF) if -(2**31) <= low < 2**32 else None
     return None
 
 
