@@ -233,11 +233,21 @@ def test_a_named_file_must_hold_traces(files):
 
 
 @pytest.mark.parametrize("content", ["", "\n", "{}", "[]", '{"data": []}', '{"resourceSpans": []}'])
-def test_an_empty_input_is_said_to_be_so_but_harms_no_other(files, content):
+def test_an_empty_input_is_said_to_be_so_and_is_a_failure(files, content):
     outcome = files.convert(content)
     assert (outcome.status, outcome.out) == (1, b"")
     assert "no spans or records" in outcome.err
-    assert files.convert(content, LINES).status == 0
+    outcome = files.convert(content, LINES)
+    assert (outcome.status, outcome.names) == (1, NAMES)
+    assert "ERROR file 0: " in outcome.err
+
+
+@pytest.mark.parametrize(("content", "status"), [("", 1), ('{"data": [], "errors": null}', 0)])
+def test_in_a_folder_an_empty_file_is_a_failure_but_an_empty_reply_is_not(files, content, status):
+    files.write("good", LINES)
+    files.write("other", content)
+    outcome = files.convert(files.folder)
+    assert (outcome.status, outcome.names, "file other: " in outcome.err) == (status, NAMES, True)
 
 
 def test_standard_input(files):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from collector.history.files import MAX_DOCUMENT
+from collector.history.formats import refused
 
 _CHUNK = 1 << 16
 # Parsed JSON takes about 15 times the memory of its text, so a list longer than this is not parsed whole.
@@ -20,13 +21,33 @@ _LONGEST_TOKEN = 12
 _OVERLAP = 2048
 # Joined files leave their byte-order marks between documents.
 _BETWEEN = re.compile(r"[\s,\ufeff]*")
-_CONSOLE_OPENING = r'"name": ".{0,1000}?",\s*"context":'
-# Where to resume after damage: a bracket that starts a line, or a key that only top-level objects have.
-_OPENING = re.compile(rf'(?<=[\n\ufeff])[{{\[]|\{{\s*(?:"(?:resourceSpans|batches)"|{_CONSOLE_OPENING})')
+_CONSOLE_OPENINGS = (
+    r'"name": ".{0,1000}?",\s*"context":',
+    r'"Name": ?".{0,1000}?",\s*"SpanContext":',
+    r'"Timestamp": ?"[^"]{0,40}",\s*"ObservedTimestamp":',
+)
+# These also start objects inside a document, so they count only where no JSON leads up to them.
+_LOGGED_OPENINGS = (
+    r'"resource":\{(?:"attributes"|\})',
+    r'"traceId":"[^"]{1,32}","spanId":"[^"]{1,16}","operationName":',
+)
+_TRACE_OPENING = re.compile(
+    rf'\{{(?:\s*(?:"(?:resourceSpans|resourceLogs|batches)"|{"|".join(_CONSOLE_OPENINGS)})'
+    rf'|(?<![\[,]\{{)(?<!":\{{)(?:{"|".join(_LOGGED_OPENINGS)}))'
+)
+# Where to resume after damage or a log prefix: a bracket that starts a line, or the start of trace data.
+_OPENING = re.compile(rf"(?<=[\n\ufeff])[{{\[]|{_TRACE_OPENING.pattern}")
 _TRACE_DATA = re.compile(
-    r'"(?:resource_?[sS]pans|batches|operationName|localEndpoint|startTimeUnixNano|content_id)"\s*:'
-    r'|[{\[]\s*"traceI[dD]"\s*:|"(?:trace|span|parent)_id": "0x|"status_code": "(?:UNSET|OK|ERROR)"'
-    r'|\A\{\n +"name": '
+    r'"(?:resource_?[sS]pans|batches|scopeSpans|localEndpoint|startTimeUnixNano|content_id'
+    r'|processID|startTimeMillis|vStr|SpanContext|ChildSpanCount)"\s*:'
+    r'|(?:\A|[\[,])\s*\{\s*"traceI[dD]"\s*:'
+    r'|"(?:trace|span|parent)_id": "0x|"status_code": "(?:UNSET|OK|ERROR)"'
+    r'|\A\{(?:\n +"name": |\s*"Name":|"resource":\{"attributes")'
+)
+# A line that starts with a date or time, or has a level early on.
+_LOG_LINE = re.compile(
+    r"^(?:[^\w\n]{0,3}\d{2,4}[-/:]\d\d[-/:]\d\d|[^{\n]{0,100}\b(?:DEBUG|INFO|WARN|WARNING|ERROR|level=\w+)\b)",
+    re.MULTILINE,
 )
 
 _decode = json.JSONDecoder(strict=False).raw_decode
@@ -42,6 +63,9 @@ class Unreadable(NamedTuple):
     reason: str
     # Whether it has keys that only traces have, and so cannot be some other program's output.
     has_trace_data: bool
+    # Whether it is a program's log lines, or the prefix that a logger put before the next document.
+    is_log: bool = False
+    known: refused.Refused | None = None
 
 
 class _LongList(Exception):
@@ -73,10 +97,10 @@ class Documents:
             except _LongList:
                 continue
             except ValueError as error:
-                has_trace_data = self._skip_to_opening()
+                skipped = self._skip_to_opening()
                 self._lists.clear()
                 extent = f"; nothing is read up to line {self._line}" if self._line > line + 1 else ""
-                yield Unreadable(line, f"{error}{extent}", has_trace_data)
+                yield Unreadable(line, f"{error}{extent}", *skipped)
             else:
                 # A new document may follow a list that was never closed.
                 key = self._lists[-1] if self._lists else None
@@ -132,18 +156,24 @@ class Documents:
             self._drop_what_was_read()
             self._text = f'{{"{key}":[]{self._text}'
 
-    def _skip_to_opening(self) -> bool:
-        has_trace_data = False
+    def _skip_to_opening(self) -> tuple[bool, bool, refused.Refused | None]:
+        """Returns what `Unreadable` says of the text that it skipped."""
+        has_trace_data, is_log, known = False, False, None
+        may_be_log = self._text[self._at] not in "{\0"
         while True:
             opening = _OPENING.search(self._text, self._at + 1)
             end = opening.start() if opening else len(self._text)
-            has_trace_data = has_trace_data or bool(_TRACE_DATA.search(self._text[self._at : end]))
+            text = self._text[self._at : end]
+            has_trace_data = has_trace_data or bool(_TRACE_DATA.search(text))
+            is_prefix = bool(opening) and text.endswith((" ", "\t", ":", "|"))
+            is_log = is_log or is_prefix or bool(_LOG_LINE.search(text))
+            known = known or refused.of_text(text)
             if not opening:
                 self._move_to(max(self._at, end - _OVERLAP))
                 if self._extend():
                     continue
             self._move_to(end)
-            return has_trace_data
+            return has_trace_data, may_be_log and is_log, known
 
     def _move_to(self, position: int) -> None:
         self._line += self._text.count("\n", self._at, position)
@@ -170,3 +200,15 @@ class Documents:
 
 def _has_list(value: Any) -> bool:
     return type(value) is dict and any(key in value for key in _LIST_KEYS)
+
+
+def in_message(text: str) -> list[Any]:
+    """The trace document in a string, as when a log is itself JSON. Raises ValueError if it is not whole."""
+    if opening := _TRACE_OPENING.search(text):
+        try:
+            return [_decode(text, opening.start())[0]]
+        except RecursionError:
+            raise ValueError("the JSON nests too deeply") from None
+    if _TRACE_DATA.search(text):
+        raise ValueError("its start is not there")
+    return []

@@ -11,16 +11,25 @@ from typing import Any, NamedTuple
 
 from collector.history import frames
 from collector.history.conversion import Conversion
-from collector.history.documents import Document, Documents
+from collector.history.documents import Document, Documents, in_message
 from collector.history.files import Content, Source, decompressed, opened
-from collector.history.formats import console, jaeger, marks, otlp, records, zipkin
+from collector.history.formats import (
+    console,
+    jaeger,
+    marks,
+    otlp,
+    records,
+    refused,
+    zipkin,
+)
 from collector.history.formats.marks import Incomplete
 from collector.otlp.requests import TRACES, ParsedRequest, Undecodable
 from collector.storage.spool import Spool
 from otel_bridge.log import logger, printable
 
-# The APIs of Jaeger (`data`, and `result` in its third version) and of Tempo (`trace`).
-_WRAPPERS = ("data", "result", "trace")
+# The APIs of Jaeger (`data`; `result` and `batch` over gRPC) and of Tempo (`trace`).
+_WRAPPERS = ("data", "result", "batch", "trace")
+_LOG_MESSAGE_KEYS = ("message", "msg", "log", "textPayload")
 _ARCHIVE = re.compile(rb"PK\x03\x04|BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|.{257}ustar[\0 ]", re.DOTALL)
 _UNRECOGNISED_LISTED = 20
 _BUFFER_BYTES = 1 << 16
@@ -44,15 +53,18 @@ class Reply:
 def read_sources(
     sources: Iterable[Source], conversion: Conversion, on_read: Callable[[int], None]
 ) -> Findings:
-    faults, incomplete = 0, []
+    faults, incomplete, has_refusals = 0, [], False
     with closing(Spool()) as fragments:
         for source in sources:
             reader = _FileReader(source, conversion, fragments)
             reader.read(on_read)
             faults += reader.faults
+            has_refusals |= reader.has_refusals
             incomplete += [f"{source.name}{where}: {mark}" for mark, where in reader.incomplete]
         for request in zipkin.read_all(fragments):
             conversion.add(request)
+    if has_refusals:
+        logger.error("what is read: %s", refused.WHAT_IS_READ)
     return Findings(faults, incomplete)
 
 
@@ -69,7 +81,12 @@ def read_reply(body: bytes) -> Reply:
 
 class _Reader(ABC):
     def __init__(
-        self, take: Callable[[ParsedRequest], None], fragments: Spool, saved_records: Spool, *, is_named: bool
+        self,
+        take: Callable[[ParsedRequest], None],
+        fragments: Spool,
+        saved_records: Spool,
+        *,
+        is_named: bool,
     ) -> None:
         self._take = take
         self._fragments = fragments
@@ -77,7 +94,11 @@ class _Reader(ABC):
         self._is_named = is_named
         # Each mark with its position, once.
         self.incomplete: dict[tuple[Incomplete, str], None] = {}
-        self._has_traces = self._has_metrics = self._is_console_output = False
+        self.has_refusals = False
+        self._has_traces = self._has_metrics = self._is_damaged = False
+        # A program's output has other lines between its spans. In an export, they would be damage.
+        self._is_program_output = False
+        self._known_formats: set[str] = set()
         # Content that is not trace data. Whether that is a fault depends on the rest of the file.
         self._unrecognised: list[tuple[str, str]] = []
         self._unrecognised_count = 0
@@ -88,21 +109,25 @@ class _Reader(ABC):
     @abstractmethod
     def _warn(self, where: str, remark: str) -> None: ...
 
+    @abstractmethod
+    def _report_no_traces(self, reason: str, *, is_fault: bool) -> None: ...
+
     def read_content(self, content: Content) -> None:
         self._read_content(content)
         if content.failure:
             self._fault("", content.failure)
-        elif not content.head:
-            self._warn("", "empty")
         if self._has_metrics:
             self._warn("", "its metrics are passed over")
-        self._report_unrecognised()
+        if self._has_traces:
+            self._report_unrecognised()
+        elif not (self.has_refusals or self._is_damaged or content.failure):
+            self._explain_no_traces(content.head)
 
     def _read_content(self, content: Content) -> None:
         head, stream = content.head, io.BufferedReader(content, _BUFFER_BYTES)
         encoding = json.detect_encoding(head)
         if _ARCHIVE.match(head):
-            self._fault("", "an archive: unpack it first")
+            self._refuse("", "an archive: unpack it first")
         elif frames.is_length_prefixed(head):
             self._read_frames(frames.length_prefixed(stream))
         elif frames.is_bare_protobuf(head):
@@ -118,6 +143,7 @@ class _Reader(ABC):
                 with self._reporting(where := f": byte {offset}"):
                     self._add([otlp.read_body(decompressed(body))], where)
         except frames.BrokenFraming as error:
+            self._is_damaged = True
             self._fault(f": byte {error.offset}", str(error))
 
     def _read_text(self, documents: Documents, encoding: str) -> None:
@@ -125,9 +151,13 @@ class _Reader(ABC):
             where = f":{found.line}"
             if isinstance(found, Document):
                 self._read_document(found.value, where)
+            elif found.known:
+                self._refuse_known(where, found.known)
             elif found.has_trace_data:
+                self._is_damaged = True
                 self._fault(where, found.reason)
             else:
+                self._is_program_output |= found.is_log
                 self._note_unrecognised(where, found.reason)
         if documents.first_replacement_line and self._has_traces:
             where = f":{documents.first_replacement_line}"
@@ -148,32 +178,50 @@ class _Reader(ABC):
     def _read_object(self, value: dict[str, Any], where: str) -> list[Any]:
         """Returns what the object only wraps."""
         if otlp.recognises(value):
+            self._is_program_output |= otlp.is_logged(value)
             self._add(otlp.read(value), where)
         elif records.recognises(value):
             self._has_traces = True
             records.spool_record(value, self._saved_records)
         elif jaeger.recognises(value):
             self._add(jaeger.read(value), where)
-        elif console.recognises(value):
-            self._is_console_output = True
-            self._add(console.read(value), where)
         elif zipkin.recognises(value):
             self._has_traces = True
             zipkin.spool_span(value, self._fragments)
+        elif console.recognises(value):
+            self._is_program_output = True
+            self._add(console.read(value), where)
+        elif known := refused.of_object(value):
+            self._refuse_known(where, known)
         else:
-            wrapped = [value[key] for key in _WRAPPERS if type(value.get(key)) in (list, dict)]
-            if found := list(marks.of_reply(value)):
-                self._add(found, where)
-            elif not wrapped:
-                self._note_unrecognised(
-                    where, f"JSON that is no span, trace or record, with the keys {list(value)[:5]}"
-                )
-            return wrapped
+            return self._unwrap(value, where)
         return []
+
+    def _unwrap(self, value: dict[str, Any], where: str) -> list[Any]:
+        wrapped = [value[key] for key in _WRAPPERS if type(value.get(key)) in (list, dict)]
+        if found := list(marks.of_reply(value)):
+            self._add(found, where)
+        if wrapped or found:
+            return wrapped
+        message = next((value[key] for key in _LOG_MESSAGE_KEYS if type(value.get(key)) is str), "")
+        if known := refused.of_members(value) or refused.of_text(message):
+            self._refuse_known(where, known)
+            return []
+        try:
+            wrapped = in_message(message)
+        except ValueError as error:
+            raise Undecodable(f"a log message holds only a part of a span: {error}") from None
+        # An API's error has a message too, but no level.
+        self._is_program_output |= bool(wrapped or (message and value.keys() & {"level", "severity"}))
+        if not wrapped:
+            self._note_unrecognised(
+                where, f"JSON that is no span, trace or record, with the keys {list(value)[:5]}"
+            )
+        return wrapped
 
     def _add(self, results: Iterable[ParsedRequest | Incomplete | Undecodable], where: str) -> None:
         for result in results:
-            self._has_traces = True
+            self._has_traces |= not isinstance(result, ParsedRequest) or result.received > 0
             if isinstance(result, Incomplete):
                 self.incomplete[result, where] = None
                 continue
@@ -192,6 +240,7 @@ class _Reader(ABC):
         except otlp.Metrics:
             self._has_metrics = True
         except Undecodable as error:
+            self._is_damaged = True
             self._fault(where, str(error))
 
     def _note_unrecognised(self, where: str, reason: str) -> None:
@@ -203,22 +252,45 @@ class _Reader(ABC):
         if not self._unrecognised:
             return
         where, reason = self._unrecognised[0]
-        if self._is_console_output:
+        if self._is_program_output:
             self._warn(where, "other output, here and wherever else it is between spans, is passed over")
-        elif self._has_traces:
-            for where, reason in self._unrecognised:
-                self._fault(where, reason)
-            if unlisted := self._unrecognised_count - len(self._unrecognised):
-                self._fault(where, f"{unlisted} more places after this one hold no trace data", unlisted)
+            return
+        for where, reason in self._unrecognised:
+            self._fault(where, reason)
+        if unlisted := self._unrecognised_count - len(self._unrecognised):
+            self._fault(where, f"{unlisted} more places after this one hold no trace data", unlisted)
+
+    def _explain_no_traces(self, head: bytes) -> None:
+        """A folder may hold unrelated files. An empty file or an error page is a download that failed."""
+        text = head.decode(json.detect_encoding(head), errors="replace")
+        if not text.strip():
+            self._report_no_traces("it is empty, and so holds no spans or records", is_fault=True)
+        elif said := refused.error_page(text):
+            self._refuse("", f"an error message or a web page, not traces: {said}")
+        elif not self._unrecognised:
+            self._report_no_traces("it holds no spans or records", is_fault=self._is_named)
         elif self._is_named:
-            self._fault(where, f"not a trace file: {reason}")
+            where, reason = self._unrecognised[0]
+            self._refuse(where, f"not a trace file: {reason}")
         else:
+            where, reason = self._unrecognised[0]
             self._warn(where, f"passed over, as not a trace file: {reason}")
+
+    def _refuse_known(self, where: str, known: refused.Refused) -> None:
+        if known.name not in self._known_formats:
+            self._known_formats.add(known.name)
+            self._refuse(where, str(known))
+
+    def _refuse(self, where: str, reason: str) -> None:
+        self.has_refusals = True
+        self._fault(where, reason)
 
 
 class _ReplyReader(_Reader):
     def __init__(self, reply: Reply, fragments: Spool, saved_records: Spool) -> None:
-        super().__init__(reply.requests.append, fragments, saved_records, is_named=True)
+        super().__init__(
+            reply.requests.append, fragments, saved_records, is_named=True
+        )
         self._reply = reply
 
     def _fault(self, where: str, reason: str, number: int = 1) -> None:
@@ -227,9 +299,14 @@ class _ReplyReader(_Reader):
     def _warn(self, where: str, remark: str) -> None:
         pass
 
+    def _report_no_traces(self, reason: str, *, is_fault: bool) -> None:
+        pass
+
 
 class _FileReader(_Reader):
-    def __init__(self, source: Source, conversion: Conversion, fragments: Spool) -> None:
+    def __init__(
+        self, source: Source, conversion: Conversion, fragments: Spool
+    ) -> None:
         super().__init__(conversion.add, fragments, conversion.saved_records, is_named=source.is_named)
         self._source = source
         self.faults = 0
@@ -247,3 +324,6 @@ class _FileReader(_Reader):
 
     def _warn(self, where: str, remark: str) -> None:
         logger.warning("%s%s: %s", printable(self._source.name, 1000), where, printable(remark))
+
+    def _report_no_traces(self, reason: str, *, is_fault: bool) -> None:
+        (self._refuse if is_fault else self._warn)("", reason)

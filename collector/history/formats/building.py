@@ -1,7 +1,9 @@
 """What the importers share: ids, times, and the OTLP request that carries their spans."""
 
+import contextlib
 import re
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from hashlib import sha256
 from itertools import groupby, islice
 from typing import Any, NamedTuple, TypeVar
@@ -20,6 +22,7 @@ Message = dict[str, Any]
 KINDS = {name: number for number, name in KIND_NAMES.items()}
 _ITEMS_A_REQUEST = 1000
 _HEX_ID = re.compile(r"(?:0x)?0*+([0-9a-fA-F]*)")
+_RFC_3339 = re.compile(r"(.{19})(?:\.(\d{1,9}))?(Z|[-+]\d\d:\d\d)")
 
 
 class Item(NamedTuple):
@@ -54,13 +57,25 @@ def _from_hex(written: str, size: int) -> bytes | None:
     return bytes.fromhex(match[1].zfill(2 * size)) if match and len(match[1]) <= 2 * size else None
 
 
-def nanoseconds(microseconds: float, after: int = 0) -> int:
-    if 1 << 63 <= microseconds < 1 << 64:  # Go writes a negative number as unsigned.
-        microseconds -= 1 << 64
-    if not abs(microseconds) * 1000 + after < 1 << 64:
-        raise Undecodable(f"{microseconds} is not a time in microseconds")
-    whole = int(microseconds)
-    return max(0, after + whole * 1000 + round((microseconds - whole) * 1000))
+def nanoseconds(time: float, after: int = 0, unit_ns: int = 1000) -> int:
+    if 1 << 63 <= time < 1 << 64:  # Go writes a negative number as unsigned.
+        time -= 1 << 64
+    if not abs(time) * unit_ns + after < 1 << 64:
+        raise Undecodable(f"{time} is not a time in {'micro' if unit_ns == 1000 else 'nano'}seconds")
+    whole = int(time)
+    return max(0, after + whole * unit_ns + round((time - whole) * unit_ns))
+
+
+def rfc3339(written: str | None) -> int:
+    """In nanoseconds, which `datetime` does not keep. Go's zero time, in the year 1, gives 0."""
+    if not written:
+        return 0
+    with contextlib.suppress(ValueError):
+        if match := _RFC_3339.fullmatch(written):
+            seconds = int(datetime.fromisoformat(match[1] + match[3]).timestamp())
+            if (time := seconds * 10**9 + int((match[2] or "").ljust(9, "0"))) < 1 << 63:
+                return max(0, time)
+    raise Undecodable(f"{written[:40]} is not an RFC 3339 time")
 
 
 def resource(attributes: Attributes, schema_url: str = "") -> Message:

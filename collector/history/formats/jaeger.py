@@ -73,11 +73,14 @@ class _Trace(msgspec.Struct):
 
 def recognises(document: dict[str, Any]) -> bool:
     if "spans" in document:
-        return "traceID" in document or "processes" in document
-    return "spanID" in document and "process" in document
+        is_listed = type(document["spans"]) is list or document["spans"] is None
+        return is_listed and ("traceID" in document or "processes" in document)
+    return document.keys() >= {"spanID", "process", "startTime"}
 
 
-def read(document: dict[str, Any]) -> Iterator[ParsedRequest | marks.Incomplete | Undecodable]:
+def read(
+    document: dict[str, Any], unit_ns: int = 1000
+) -> Iterator[ParsedRequest | marks.Incomplete | Undecodable]:
     trace = shaped(document, _Trace) if "spans" in document else _Trace([document])
     resources = {key: _resource(process) for key, process in (trace.processes or {}).items()}
     yield from marks.of_warnings(trace.warnings or (), id_of(trace.trace_id, 16))
@@ -85,26 +88,28 @@ def read(document: dict[str, Any]) -> Iterator[ParsedRequest | marks.Incomplete 
     for number, written in enumerate(trace.spans or (), 1):
         try:
             span = shaped(written, _Span)
-            items.append(item := _item(span, trace.trace_id, resources))
+            items.append(item := _item(span, trace.trace_id, resources, unit_ns))
             yield from marks.of_warnings(span.warnings or (), item.message["trace_id"])
         except Undecodable as error:
             yield Undecodable(f"span {number} of Jaeger trace {trace.trace_id[:40]}: {error}")
     yield from building.requests(items)
 
 
-def _item(span: _Span, enclosing_trace_id: str, resources: dict[str, Message]) -> Item:
+def _item(span: _Span, enclosing_trace_id: str, resources: dict[str, Message], unit_ns: int) -> Item:
+    if span.operation_name is None and span.process_id is None and span.process is None:
+        raise Undecodable("not a Jaeger span, as it has neither an operationName nor a process")
     written_trace_id = span.trace_id or enclosing_trace_id
     trace_id = id_of(written_trace_id, 16)
     parent_id, links = _parent_and_links(span, trace_id)
-    start = nanoseconds(span.start_time or 0)
+    start = nanoseconds(span.start_time or 0, unit_ns=unit_ns)
     fields = {
         "trace_id": trace_id,
         "span_id": id_of(span.span_id, 8),
         "parent_span_id": parent_id,
         "name": well_formed(span.operation_name or ""),
         "start_time_unix_nano": start,
-        "end_time_unix_nano": nanoseconds(span.duration or 0, after=start),
-        "events": [_event(log) for log in span.logs or ()],
+        "end_time_unix_nano": nanoseconds(span.duration or 0, start, unit_ns),
+        "events": [_event(log, unit_ns) for log in span.logs or ()],
         "links": links,
     }
     resource = _resource(span.process) if span.process else resources.get(span.process_id or "", {})
@@ -133,12 +138,12 @@ def _resource(process: _Process) -> Message:
     return building.resource(_attributes(process.tags, process.tag) | service)
 
 
-def _event(log: _Log) -> Message:
+def _event(log: _Log, unit_ns: int) -> Message:
     fields = _attributes(log.fields)
     name = fields.pop("event") if type(fields.get("event")) is str else "log"
     if name == "error":
         fields = {_OPENTRACING_ERROR_FIELDS.get(key, key): value for key, value in fields.items()}
-    return building.event(name, nanoseconds(log.timestamp), fields)
+    return building.event(name, nanoseconds(log.timestamp, unit_ns=unit_ns), fields)
 
 
 def _attributes(tags: list[_Tag] | None, flattened: Attributes | None = None) -> Attributes:

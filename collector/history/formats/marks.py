@@ -27,7 +27,11 @@ def of_reply(reply: dict[str, Any]) -> Iterator[Incomplete]:
     """The marks on the object that a store wraps its traces in."""
     if "trace" in reply and reply.get("status") in ("PARTIAL", 1):
         yield Incomplete(f"Tempo marked the trace PARTIAL: {reply.get('message') or 'it gave no reason'}")
-    if reply.keys() >= {"data", "errors"} and reply["errors"] and (reply["data"] or "total" in reply):
+    if (
+        reply.keys() >= {"data", "errors"}
+        and reply["errors"]
+        and (type(reply["data"]) is list or "total" in reply)
+    ):
         yield Incomplete(f"Jaeger answered with errors: {json.dumps(reply['errors'], ensure_ascii=False)}")
 
 

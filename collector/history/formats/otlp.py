@@ -25,9 +25,9 @@ _REQUEST_KEYS = {
 # Java's logging exporter writes one resource a line, with no request around it.
 _RESOURCE_KEYS = {
     TRACES: ("scopeSpans", "scope_spans", "instrumentationLibrarySpans"),
-    LOG_RECORDS: ("scopeLogs", "scope_logs"),
+    LOG_RECORDS: ("scopeLogs", "scope_logs", "instrumentationLibraryLogs"),
 }
-_METRICS_KEYS = ("resourceMetrics", "resource_metrics")
+_METRICS_KEYS = ("resourceMetrics", "resource_metrics", "scopeMetrics", "instrumentationLibraryMetrics")
 _KEYS = frozenset(_METRICS_KEYS).union(*_REQUEST_KEYS.values(), *_RESOURCE_KEYS.values())
 _TIMES = {TRACES: ("start_time_unix_nano",), LOG_RECORDS: ("time_unix_nano", "observed_time_unix_nano")}
 
@@ -40,6 +40,11 @@ def recognises(document: dict[str, Any]) -> bool:
     return any(
         type(document[key]) in (list, dict) or document[key] is None for key in _KEYS & document.keys()
     )
+
+
+def is_logged(document: dict[str, Any]) -> bool:
+    """Whether it is what Java's exporter writes to the application's log."""
+    return "resource" in document
 
 
 def read(document: dict[str, Any]) -> Iterator[ParsedRequest]:

@@ -68,14 +68,27 @@ class _Span(msgspec.Struct, rename="camel"):
         return self.local_endpoint or _NO_ENDPOINT
 
 
+# The last two are added by Zipkin's Elasticsearch storage.
+_KEYS = {field.encode_name for field in msgspec.structs.fields(_Span)} | {"debug", "timestamp_millis", "_q"}
+
+
 def recognises(document: dict[str, Any]) -> bool:
-    return "traceId" in document and "id" in document
+    """Many formats have a `traceId` and an `id`. Ours has Zipkin's endpoints, or only Zipkin's keys."""
+    if not ("traceId" in document and "id" in document) or is_version_1(document):
+        return False
+    return "localEndpoint" in document or "remoteEndpoint" in document or document.keys() <= _KEYS
+
+
+def is_version_1(document: dict[str, Any]) -> bool:
+    annotations = document.get("annotations")
+    has_endpoints = type(annotations) is list and any(
+        type(each) is dict and "endpoint" in each for each in annotations
+    )
+    return "traceId" in document and ("binaryAnnotations" in document or has_endpoints)
 
 
 def spool_span(document: dict[str, Any], spool: Spool) -> None:
     """Validates the span now, while its file and line are known, and keeps it for `read_all`."""
-    if "binaryAnnotations" in document or _has_v1_annotations(document):
-        raise Undecodable("a Zipkin v1 span: export it from /api/v2")
     try:
         span = shaped(document, _Span)
         trace_id, span_id = id_of(span.trace_id, 16), id_of(span.id, 8)
@@ -89,13 +102,6 @@ def spool_span(document: dict[str, Any], spool: Spool) -> None:
 
 def read_all(spool: Spool) -> Iterator[ParsedRequest]:
     return building.requests(item for _, fragments in spool.groups() for item in _trace(fragments))
-
-
-def _has_v1_annotations(document: dict[str, Any]) -> bool:
-    annotations = document.get("annotations")
-    return type(annotations) is list and any(
-        type(each) is dict and "endpoint" in each for each in annotations
-    )
 
 
 def _trace(written: list[bytes]) -> Iterator[Item]:
