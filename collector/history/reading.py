@@ -15,7 +15,9 @@ from collector.history.documents import Document, Documents, in_message
 from collector.history.files import Content, Source, decompressed, opened
 from collector.history.formats import (
     console,
+    elasticsearch,
     jaeger,
+    jaeger_protobuf,
     marks,
     otlp,
     records,
@@ -54,9 +56,10 @@ def read_sources(
     sources: Iterable[Source], conversion: Conversion, on_read: Callable[[int], None]
 ) -> Findings:
     faults, incomplete, has_refusals = 0, [], False
+    hits = elasticsearch.HitCount()
     with closing(Spool()) as fragments:
         for source in sources:
-            reader = _FileReader(source, conversion, fragments)
+            reader = _FileReader(source, conversion, fragments, hits)
             reader.read(on_read)
             faults += reader.faults
             has_refusals |= reader.has_refusals
@@ -65,7 +68,7 @@ def read_sources(
             conversion.add(request)
     if has_refusals:
         logger.error("what is read: %s", refused.WHAT_IS_READ)
-    return Findings(faults, incomplete)
+    return Findings(faults, incomplete + list(map(str, hits.marks())))
 
 
 def read_reply(body: bytes) -> Reply:
@@ -85,12 +88,14 @@ class _Reader(ABC):
         take: Callable[[ParsedRequest], None],
         fragments: Spool,
         saved_records: Spool,
+        hits: elasticsearch.HitCount,
         *,
         is_named: bool,
     ) -> None:
         self._take = take
         self._fragments = fragments
         self._saved_records = saved_records
+        self._hits = hits
         self._is_named = is_named
         # Each mark with its position, once.
         self.incomplete: dict[tuple[Incomplete, str], None] = {}
@@ -188,6 +193,8 @@ class _Reader(ABC):
         elif zipkin.recognises(value):
             self._has_traces = True
             zipkin.spool_span(value, self._fragments)
+        elif jaeger_protobuf.recognises(value):
+            self._add(jaeger_protobuf.read(value), where)
         elif console.recognises(value):
             self._is_program_output = True
             self._add(console.read(value), where)
@@ -198,6 +205,10 @@ class _Reader(ABC):
         return []
 
     def _unwrap(self, value: dict[str, Any], where: str) -> list[Any]:
+        if (contents := elasticsearch.contents(value)) is not None:
+            self._hits.add(value)
+            self._add(elasticsearch.marks(value), where)
+            return contents
         wrapped = [value[key] for key in _WRAPPERS if type(value.get(key)) in (list, dict)]
         if found := list(marks.of_reply(value)):
             self._add(found, where)
@@ -289,7 +300,7 @@ class _Reader(ABC):
 class _ReplyReader(_Reader):
     def __init__(self, reply: Reply, fragments: Spool, saved_records: Spool) -> None:
         super().__init__(
-            reply.requests.append, fragments, saved_records, is_named=True
+            reply.requests.append, fragments, saved_records, elasticsearch.HitCount(), is_named=True
         )
         self._reply = reply
 
@@ -305,9 +316,9 @@ class _ReplyReader(_Reader):
 
 class _FileReader(_Reader):
     def __init__(
-        self, source: Source, conversion: Conversion, fragments: Spool
+        self, source: Source, conversion: Conversion, fragments: Spool, hits: elasticsearch.HitCount
     ) -> None:
-        super().__init__(conversion.add, fragments, conversion.saved_records, is_named=source.is_named)
+        super().__init__(conversion.add, fragments, conversion.saved_records, hits, is_named=source.is_named)
         self._source = source
         self.faults = 0
 

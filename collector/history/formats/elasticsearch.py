@@ -1,0 +1,60 @@
+"""What Elasticsearch and OpenSearch put around stored spans: search replies, dumps and bulk files."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from collector.history.formats.marks import Incomplete
+
+# The other indices of Jaeger, which a dump of `jaeger-*` takes along, and the actions of a bulk file.
+_NO_SPANS = ({"serviceName", "operationName"}, {"timestamp", "dependencies"})
+_ACTIONS = ({"index"}, {"create"})
+
+
+def contents(document: dict[str, Any]) -> list[Any] | None:
+    """What the object holds, or None if it is not Elasticsearch's."""
+    if type(document.get("_source")) is dict:
+        return [document["_source"]]
+    if (hits := _hits(document)) is not None:
+        return [hits]
+    for key in ("responses", "docs"):
+        if type(parts := document.get(key)) is list and any(map(_is_part, parts)):
+            return [parts]
+    is_action = document.keys() in _ACTIONS and all(type(each) is dict for each in document.values())
+    return [] if is_action or document.keys() in _NO_SPANS else None
+
+
+def marks(document: dict[str, Any]) -> Iterator[Incomplete]:
+    if document.get("timed_out") is True or document.get("terminated_early") is True:
+        yield Incomplete("Elasticsearch ended the search early")
+    if type(shards := document.get("_shards")) is dict and shards.get("failed"):
+        yield Incomplete(f"the search failed on {shards['failed']} of Elasticsearch's shards")
+
+
+class HitCount:
+    """A search gives a page of its matches. Its other pages may be in any file of the run."""
+
+    def __init__(self) -> None:
+        self._read = self._matched = 0
+
+    def add(self, document: dict[str, Any]) -> None:
+        if (hits := _hits(document)) is not None:
+            total = document["hits"].get("total")
+            total = total.get("value") if type(total) is dict else total
+            self._read += len(hits)
+            self._matched = max(self._matched, total if type(total) is int else 0)
+
+    def marks(self) -> Iterator[Incomplete]:
+        if self._read < self._matched:
+            yield Incomplete(
+                f"an Elasticsearch search matched {self._matched:,} documents, "
+                f"but the input has {self._read:,}: save its other pages, or dump the index"
+            )
+
+
+def _hits(document: dict[str, Any]) -> list[Any] | None:
+    outer = document.get("hits")
+    return hits if type(outer) is dict and type(hits := outer.get("hits")) is list else None
+
+
+def _is_part(value: Any) -> bool:
+    return type(value) is dict and ("_source" in value or _hits(value) is not None)
