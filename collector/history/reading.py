@@ -16,6 +16,7 @@ from collector.history.files import Content, Source, decompressed, opened
 from collector.history.formats import (
     console,
     elasticsearch,
+    go_stdout,
     jaeger,
     jaeger_protobuf,
     marks,
@@ -198,6 +199,9 @@ class _Reader(ABC):
         elif console.recognises(value):
             self._is_program_output = True
             self._add(console.read(value), where)
+        elif go_stdout.recognises(value):
+            self._is_program_output = True
+            self._add(go_stdout.read(value), where)
         elif known := refused.of_object(value):
             self._refuse_known(where, known)
         else:
