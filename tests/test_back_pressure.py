@@ -14,6 +14,7 @@ from google.rpc import error_details_pb2, status_pb2
 
 from collector.otlp.requests import TooLarge
 from collector.pipeline.backpressure import AT_BOUND, DISK_FULL, Busy
+from otel_bridge.errors import BridgeError
 from support.backend import Answer
 from support.otlp import request, span
 from support.waiting import eventually
@@ -80,6 +81,14 @@ def fill_up(disk):
     with contextlib.suppress(OSError), open(disk / "filler", "wb", buffering=0) as file:
         while True:
             file.write(bytes(4096))
+
+
+def test_a_full_disk_at_start_is_named(bench, small_disk):
+    bench(small_disk / "used").stop()
+    fill_up(small_disk)
+    for directory in ("used", "new"):
+        with pytest.raises(BridgeError, match="the disk is full"):
+            bench(small_disk / directory)
 
 
 def test_at_max_disk_both_receivers_give_retryable_answers_until_there_is_room(bench, backend, caplog):

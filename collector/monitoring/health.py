@@ -6,6 +6,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
 from collector.monitoring.metrics import Metrics
+from collector.pipeline.backpressure import DAMAGED
 from collector.pipeline.wiring import Pipeline
 from collector.receivers.handling import ExportHandler
 
@@ -13,6 +14,7 @@ from collector.receivers.handling import ExportHandler
 class Monitor:
     def __init__(self, pipeline: Pipeline, handler: ExportHandler) -> None:
         self._engine = pipeline.engine
+        self._store = pipeline.store
         self._backpressure = pipeline.backpressure
         self.registry = CollectorRegistry()
         self.registry.register(Metrics(pipeline, handler))
@@ -29,6 +31,8 @@ class Monitor:
         ]
 
     async def _health(self, request: web.Request) -> web.Response:
+        if self._store.damage:
+            return web.Response(text=f"{DAMAGED}\n", status=503)
         is_alive = self._engine.is_alive
         return web.Response(text="ok\n" if is_alive else "stopped\n", status=200 if is_alive else 503)
 

@@ -11,6 +11,7 @@ from otel_bridge.log import ThrottledLog
 
 AT_BOUND = "the backlog has reached max-disk"
 DISK_FULL = "the disk is full"
+DAMAGED = "the store is damaged: see the collector's log"
 STOPPING = "the collector is stopping"
 
 
@@ -27,10 +28,14 @@ class Backpressure:
         self._traces = Traces(store)
         self._clock = clock
         self._log = log
-        # Why requests are being refused; None while they are taken.
-        self.refusal: str | None = None
+        self._refusal: str | None = None
         self._refused_bytes = 0
         self.measure()
+
+    @property
+    def refusal(self) -> str | None:
+        """Why requests are being refused; None while they are taken."""
+        return DAMAGED if self._store.damage else self._refusal
 
     def measure(self) -> None:
         self.used = self._store.used_bytes()
@@ -48,17 +53,17 @@ class Backpressure:
         if not self.refusal:
             self._log.warn(reason, "asking senders to retry: %s", reason)
             self._refused_bytes = size
-        self.refusal = reason
+        self._refusal = reason
         self._clock.pause()
 
     def resume_if_possible(self) -> None:
         """Ends a refusal once the request that began it would fit."""
         if reason := self._shortage(self._refused_bytes):
-            self.refusal = reason
+            self._refusal = reason
             return
         self._store.save_clock()  # It also proves that the store can be written.
         self._log.info("resumed", "taking requests again")
-        self.refusal = None
+        self._refusal = None
         self._clock.wait_for_senders()
 
     def allows_placing(self) -> bool:

@@ -33,6 +33,8 @@ def drain(pipeline: Pipeline, give_up_after: float) -> None:
 
     def report() -> None:
         nonlocal reported_at
+        if damage := pipeline.store.damage:
+            raise damage
         if time.monotonic() >= reported_at + _REPORT_EVERY_SECONDS:
             reported_at = time.monotonic()
             logger.info("%s are left", _backlog(pipeline))
@@ -54,6 +56,7 @@ def drain(pipeline: Pipeline, give_up_after: float) -> None:
         pipeline.dispatcher.wake()
         wait_until(may_place)
     wait_until(lambda: not pipeline.outbox.oldest(0, 1))
+    report()
     after = pipeline.store.counters
     if after.spans.waiting or after.logs.waiting or after.records.waiting:
         raise BridgeError(f"not drained: {_backlog(pipeline)} are left")

@@ -52,11 +52,13 @@ class Engine:
         with self.lock:
             try:
                 self.requests.commit()
-                if not self.requests.is_closed and self._place():
+                if not (self.requests.is_closed or self.store.damage) and self._place():
                     return True
             except Exception as error:
-                is_unexpected = not isinstance(error, STORAGE_ERRORS)
-                self.log.warn("store", "cannot write to the store: %s", error, exc_info=is_unexpected)
+                if is_unexpected := not isinstance(error, STORAGE_ERRORS):
+                    self.store.check()
+                if not self.store.damage:
+                    self.log.warn("store", "cannot write to the store: %s", error, exc_info=is_unexpected)
                 self.backpressure.refuse(f"the store cannot be written: {error}")
             return len(self.requests) > 0
 

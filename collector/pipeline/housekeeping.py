@@ -32,6 +32,9 @@ class Housekeeping:
             self._due = self._monotonic() + _EVERY_SECONDS
             backpressure.shrink_store()
             self._log.flush()
+            # Waiting spans are always due at some time, but SQLite passes over zeroed rows in silence.
+            if self._store.counters.spans.waiting and self._traces.next_due() is None:
+                self._store.check()
         backpressure.measure()
         if backpressure.refusal:
             backpressure.resume_if_possible()

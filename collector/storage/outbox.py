@@ -2,16 +2,20 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import lz4.block
 
+from collector.storage.damage import Damaged
 from collector.storage.rejected import RejectedRecords
 from collector.storage.store import Store
 from otel_bridge.assembly.outbox_entries import Closing, OutboxEntry
 from otel_bridge.counters import RecordCounters
 from otel_bridge.delivery.outbox import EntryInfo, Verdict, count_answered, count_queued, trace_close
 
+# What LZ4 raises for a body that is not one. A zeroed row's is None.
+UNPACKING_ERRORS = (lz4.block.LZ4BlockError, ValueError, TypeError)
 _LONG_RECORD_BYTES = 1000
 _SELECT_ANSWERED = """SELECT id, graph_id, counts_loss, closing_lost, closing_truncated, length(body)
                       FROM outbox WHERE id IN (*)"""
@@ -57,13 +61,31 @@ class StoredOutbox:
         counters.waiting_bytes += sum([len(row[-1]) for row in rows])
 
     def oldest(self, after: int, limit: int) -> Sequence[EntryInfo]:
+        """Nothing, once the store is damaged."""
+        store = self._store
+        if store.damage:
+            return []
         query = "SELECT id, graph_id, records, size FROM outbox WHERE id > ? ORDER BY id LIMIT ?"
-        return list(map(EntryInfo._make, self._store.run(query, after, limit)))
+        with store.locked():
+            entries = list(map(EntryInfo._make, store.run(query, after, limit)))
+            if not (entries or after) and store.counters.records.waiting:
+                store.mark_damaged("records are missing from the outbox")
+        # SQLite reads a zeroed row as one of NULLs with the id 0, and may then miss its neighbours.
+        if any(info.id <= after or info.size is None for info in entries):
+            store.mark_damaged("a row of the outbox is blank")
+        return entries
 
     def read(self, batch: Sequence[EntryInfo]) -> bytes:
         ids = [info.id for info in batch]
         bodies = dict(self._store.run_for("SELECT id, body FROM outbox WHERE id IN (*)", ids))
-        return b"".join([lz4.block.decompress(bodies[entry_id]) for entry_id in ids])
+        try:
+            lines = b"".join([lz4.block.decompress(bodies[entry_id]) for entry_id in ids])
+        except (KeyError, *UNPACKING_ERRORS):
+            self._store.mark_damaged("an entry of the outbox cannot be unpacked")
+        # LZ4 copies zeroed text without complaint, but JSON has no NUL.
+        if len(lines) != sum([info.size for info in batch]) or b"\0" in lines:
+            self._store.mark_damaged("an entry of the outbox is not what was stored")
+        return lines
 
     def acknowledge(self, batch: Sequence[EntryInfo], verdict: Verdict) -> None:
         store = self._store
@@ -83,8 +105,11 @@ class StoredOutbox:
             counters.records.waiting_bytes -= sum([row.stored_bytes for row in rows])
 
     def oldest_queued_at(self) -> float | None:
-        rows = self._store.run("SELECT queued_at FROM outbox ORDER BY id LIMIT 1")
-        return float(rows[0][0]) if rows else None
+        """None too if that row is damaged, so that metrics can still be scraped."""
+        with suppress(Damaged):
+            for (queued_at,) in self._store.run("SELECT queued_at FROM outbox ORDER BY id LIMIT 1"):
+                return float(queued_at) if queued_at else None
+        return None
 
     def _queue_closes(self, rows: list[_Answered], counters: RecordCounters) -> None:
         rejections, closes = self._take_rejections([row.graph_id for row in rows]), []

@@ -9,8 +9,8 @@ from pathlib import Path
 from otel_bridge.log import logger
 
 _OUR_FILES = re.compile(
-    r"(collector|records)\.(db|db-wal|lock)|(rejected|set-aside)(\.\d+)?\.jsonl"
-    r"|(rejected|resend)\.lock|rejected\.tmp"
+    r"(collector|records)\.(db|db-wal|lock|new|damaged|salvaged|db\.damaged-.+)"
+    r"|(rejected|set-aside)(\.\d+)?\.jsonl|(rejected|resend)\.lock|rejected\.tmp"
 )
 
 

@@ -4,24 +4,26 @@ import json
 import sqlite3
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
-from msgspec import field
+from msgspec import DecodeError, field
 
 from collector.storage.budget import DiskBudget
+from collector.storage.damage import Damaged
 from collector.storage.database import Database
 from collector.storage.locks import FairLock
 from collector.storage.schema import MIGRATIONS
 from otel_bridge.counters import CounterGroup, Counters
-from otel_bridge.errors import BridgeError
 
 FILE_NAME = "collector.db"
-# What a full or failing disk raises.
-STORAGE_ERRORS = (sqlite3.Error, OSError)
+# What a full or failing disk, or a damaged file, raises.
+STORAGE_ERRORS = (sqlite3.Error, OSError, Damaged)
 _PARAMETERS_AT_ONCE = 900
+
+_T = TypeVar("_T")
 
 
 class KafkaCounters(CounterGroup):
@@ -38,7 +40,7 @@ class StoreCounters(Counters):
 
 
 class Store:
-    """Any thread may use it. Only this package runs statements."""
+    """Any thread may use it. Only this package runs statements. With no directory, it is a scratch store."""
 
     def __init__(self, directory: Path | None, budget: DiskBudget, *, durable: bool = True) -> None:
         self.directory = directory or Path(tempfile.gettempdir())
@@ -47,39 +49,64 @@ class Store:
         self._database = Database(
             directory and directory / FILE_NAME, MIGRATIONS, durable=durable, log_bytes=budget.write_ahead_log
         )
-        try:
-            [(counters, clock)] = self.run("SELECT counters, clock FROM state")
-        except sqlite3.Error as error:
-            self.close()
-            raise BridgeError(f"cannot open {self._database.file}: {error}") from None
-        # Replaced whole at each commit, so a reader always sees counts that balance.
-        self.counters = StoreCounters.from_names(json.loads(counters))
-        # The wait clock's reading, which the next commit stores.
-        self.clock: float = clock
+        with self._database.opening():
+            [(counters, clock)] = self._database.connection.execute("SELECT counters, clock FROM state")
+            # Replaced whole at each commit, so a reader always sees counts that balance.
+            self.counters = StoreCounters.from_names(json.loads(counters))
+            # The wait clock's reading, which the next commit stores.
+            self.clock = float(clock)
+
+    @property
+    def damage(self) -> Damaged | None:
+        """Once there is any, nothing more is committed."""
+        return self._database.damage
+
+    def mark_damaged(self, cause: str) -> NoReturn:
+        """Raises `Damaged`, for damage that SQLite cannot see."""
+        with self._lock:
+            self._database.mark_damaged(cause)
+        raise Damaged(self.directory / FILE_NAME, cause)
+
+    def check(self) -> None:
+        """For when what was read makes no sense. Sets `damage` if SQLite finds any."""
+        with self._lock:
+            self._database.check()
 
     @contextmanager
     def transaction(self) -> Iterator[StoreCounters]:
         """Commits the block's statements together with what it adds to the counters that it is given."""
         changes, totals = StoreCounters(), StoreCounters()
         with self._lock:
-            with self._database.transaction():
-                yield changes
-                totals.update(self.counters)
-                totals.update(changes)
-                self.run("UPDATE state SET counters = ?, clock = ?", json.dumps(totals.by_name()), self.clock)
+            self._database.raise_if_damaged()
+            try:
+                with self._database.transaction():
+                    yield changes
+                    # The block may have met damage, and carried on.
+                    self._database.raise_if_damaged()
+                    totals.update(self.counters)
+                    totals.update(changes)
+                    stored = json.dumps(totals.by_name())
+                    self.run("UPDATE state SET counters = ?, clock = ?", stored, self.clock)
+            except DecodeError as error:
+                self.mark_damaged(f"a stored value does not decode ({error})")
+            except Exception as error:
+                self._database.diagnose(error)
+                raise
             self.counters = totals
+
+    def locked(self) -> FairLock:
+        """While this is held, the tables and the counters agree."""
+        return self._lock
 
     def save_clock(self) -> None:
         with self.transaction():
             pass
 
     def run(self, statement: str, *parameters: object) -> list[Any]:
-        with self._lock:
-            return self._database.connection.execute(statement, parameters).fetchall()
+        return self._use(lambda: self._database.connection.execute(statement, parameters).fetchall())
 
     def run_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
-        with self._lock:
-            self._database.connection.executemany(statement, rows)
+        self._use(lambda: self._database.connection.executemany(statement, rows))
 
     def run_for(self, statement: str, keys: Sequence[object]) -> list[Any]:
         """Runs a statement whose `IN (*)` stands for all of `keys`."""
@@ -93,12 +120,18 @@ class Store:
         return rows
 
     def used_bytes(self) -> int:
-        with self._lock:
-            return self._database.used_bytes()
+        return self._use(self._database.used_bytes)
 
     def shrink(self, keep_bytes: int) -> None:
+        self._use(lambda: self._database.give_space_back(keep_bytes))
+
+    def _use(self, action: Callable[[], _T]) -> _T:
         with self._lock:
-            self._database.give_space_back(keep_bytes)
+            try:
+                return action()
+            except sqlite3.Error as error:
+                self._database.diagnose(error)
+                raise
 
     def close(self) -> None:
         with self._lock:
