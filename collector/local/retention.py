@@ -1,42 +1,57 @@
 """Removes whole graphs, starting with the one that has gone longest without a record."""
 
+from typing import NamedTuple, Self
+
 from collector.storage.database import Database
 
-_GRAPHS_A_TRANSACTION = 512
+_GRAPHS_A_STEP = 512
+_MOST_BYTES_A_STEP = 4 << 20
 _MOST_SPARE_BYTES = 16 << 20
+_MOST_LOG_BYTES = 32 << 20
 # Each table, and its column that names the graph.
-_TABLES = {"contents": "graph", "attempts": "graph", "services": "graph", "graphs": "id"}
+TABLES = {"contents": "graph", "attempts": "graph", "services": "graph", "graphs": "id"}
 
 # Each query gives its ids in one row: each fetched row releases the GIL, which is slow to get back.
-_EXPIRED = """SELECT json_group_array(id)
-    FROM (SELECT id FROM graphs WHERE received_at < :bound ORDER BY received_at LIMIT :most)"""
-# The graph written last is kept, or one that outgrew the limit by itself could not be read at all.
-_OLDEST_HOLDING = """SELECT json_group_array(id) FROM (
-        SELECT id, sum(stored_bytes) OVER by_age - stored_bytes AS older_bytes, lead(id) OVER by_age AS newer
-        FROM (SELECT * FROM graphs ORDER BY received_at, revision, id LIMIT :most)
+# The graph written last is kept until it expires, or one that outgrew the limit could not be read at all.
+_OLDEST = """SELECT json_group_array(id) FROM (
+        SELECT id, received_at, sum(stored_bytes) OVER by_age - stored_bytes AS older_bytes,
+            lead(id) OVER by_age AS newer
+        FROM (SELECT * FROM graphs WHERE :excess > 0 OR received_at < :expired_before
+              ORDER BY received_at, revision, id LIMIT :most)
         WINDOW by_age AS (ORDER BY received_at, revision, id)
-    ) WHERE older_bytes < :bound AND newer IS NOT NULL"""
+    ) WHERE older_bytes < :step
+        AND (received_at < :expired_before OR older_bytes < :excess AND newer IS NOT NULL)"""
+_ANY_EXPIRED = "SELECT 1 FROM graphs WHERE received_at < ? LIMIT 1"
 
 
-def remove_expired(database: Database, received_before: float) -> None:
-    while _remove(database, _EXPIRED, received_before):
-        pass
+class RetentionBudget(NamedTuple):
+    """How `retention_size` is divided, in bytes."""
+
+    graphs: int
+    # Unused pages that stay in the file.
+    spare: int
+    # The write-ahead log is folded into the file at this size, and has room for twice as much.
+    log: int
+    # About the most that one step removes or moves, and so what it adds to the log.
+    step: int
+
+    @classmethod
+    def of(cls, total: int) -> Self:
+        part = max(1, total // 32)
+        spare, log = min(part, _MOST_SPARE_BYTES), min(part, _MOST_LOG_BYTES)
+        return cls(total - spare - 2 * log, spare, log, min(part, _MOST_BYTES_A_STEP))
 
 
-def shrink_to(database: Database, most_bytes: int) -> None:
-    while (excess := database.used_bytes() - most_bytes) > 0 and _remove(database, _OLDEST_HOLDING, excess):
-        pass
-    database.give_space_back(min(most_bytes // 8, _MOST_SPARE_BYTES))
-
-
-def _remove(database: Database, choice: str, bound: float) -> bool:
-    """Removes the graphs that the query chooses, and says whether there were any."""
-    (chosen,) = database.connection.execute(
-        choice, {"bound": bound, "most": _GRAPHS_A_TRANSACTION}
-    ).fetchone()
+def remove_some(database: Database, expired_before: float, budget: RetentionBudget) -> bool:
+    """Removes a few graphs that are expired or over the size, and says whether there were any."""
+    excess = database.used_bytes() - budget.graphs
+    if excess <= 0 and not database.connection.execute(_ANY_EXPIRED, (expired_before,)).fetchall():
+        return False
+    bounds = {"excess": excess, "expired_before": expired_before, "step": budget.step}
+    (chosen,) = database.connection.execute(_OLDEST, bounds | {"most": _GRAPHS_A_STEP}).fetchone()
     if chosen == "[]":
         return False
     with database.transaction() as sql:
-        for table, column in _TABLES.items():
+        for table, column in TABLES.items():
             sql.execute(f"DELETE FROM {table} WHERE {column} IN (SELECT value FROM json_each(?))", (chosen,))
     return True

@@ -67,8 +67,8 @@ class LocalServer:
 
         async def sweep_forever() -> None:
             while True:
-                await asyncio.sleep(_SWEEP_SECONDS)
                 await self._store.sweep()
+                await asyncio.sleep(_SWEEP_SECONDS)
 
         task = asyncio.create_task(sweep_forever())
         yield

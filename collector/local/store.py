@@ -4,15 +4,18 @@ import asyncio
 import sqlite3
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from collector.local import batches, ingest, retention
+from collector.local.refusals import Refusal
 from collector.local.schema import MIGRATIONS
 from collector.local.settings import ServerSettings
 from collector.local.validation import validate
+from collector.storage.damage import Damaged
 from collector.storage.database import Database
 from otel_bridge.log import ThrottledLog
 
@@ -25,18 +28,22 @@ class Store:
     """Replies come back as JSON text, so that a large one is not encoded on the event loop."""
 
     def __init__(self, data_dir: Path, settings: ServerSettings, clock: Callable[[], float]) -> None:
-        self._database = Database(data_dir / FILE_NAME, MIGRATIONS)
+        self._budget = retention.RetentionBudget.of(settings.retention_size)
+        self._database = Database(data_dir / FILE_NAME, MIGRATIONS, log_bytes=self._budget.log)
         self._settings = settings
         self._clock = clock
         self._log = ThrottledLog()
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="records-db")
+        self._is_sweep_queued = False
 
     async def write(self, body: bytes, *, gzipped: bool) -> bytes:
         """Returns once every accepted record is on disk."""
-        return await asyncio.wrap_future(self._worker.submit(self._write, body, gzipped))
+        return await asyncio.wrap_future(
+            self._worker.submit(self._answer, lambda: self._write(body, gzipped))
+        )
 
     async def read(self, query: Query) -> bytes:
-        return await asyncio.wrap_future(self._worker.submit(self._read, query))
+        return await asyncio.wrap_future(self._worker.submit(self._answer, lambda: self._read(query)))
 
     async def sweep(self) -> None:
         await asyncio.wrap_future(self._worker.submit(self._sweep))
@@ -45,13 +52,28 @@ class Store:
         self._worker.shutdown(cancel_futures=True)
         self._database.close()
 
+    def _answer(self, request: Callable[[], bytes]) -> bytes:
+        try:
+            self._database.raise_if_damaged()
+            try:
+                return request()
+            except Refusal:
+                raise
+            except Exception as error:
+                self._database.diagnose(error)
+                raise
+        except Damaged:
+            message = f"{FILE_NAME} is damaged: stop the server and run otel-bridge salvage"
+            raise Refusal(503, "storage_unavailable", message, {"Retry-After": "5"}) from None
+
     def _write(self, body: bytes, gzipped: bool) -> bytes:
         items = batches.split(body, gzipped=gzipped)
         records, rejected = validate(items)
         if records:
+            used_before = self._database.used_bytes()
             with self._database.transaction() as sql:
                 rejected += ingest.write(sql, records, self._clock())
-            self._sweep()
+            self._sweep(down_to=used_before)
         rejected.sort(key=lambda rejection: rejection.index)
         return msgspec.json.encode({"accepted": len(items) - len(rejected), "rejected": rejected})
 
@@ -59,10 +81,32 @@ class Store:
         self._sweep()
         return msgspec.json.encode(query(self._database.connection))
 
-    def _sweep(self) -> None:
+    def _sweep(self, down_to: int | None = None) -> None:
+        """Takes one step, and queues the next behind the requests that wait.
+
+        A write goes on until it has freed what it took, so that writes cannot outrun the sweep.
+        """
+        database, budget = self._database, self._budget
+        expired_before = self._clock() - self._settings.retention
+        if database.damage:
+            return
         try:
-            retention.remove_expired(self._database, self._clock() - self._settings.retention)
-            retention.shrink_to(self._database, self._settings.retention_size)
+            while removed := retention.remove_some(database, expired_before, budget):
+                if down_to is None or database.used_bytes() <= down_to:
+                    break
+            # Shrinking moves pages, so it waits until those that are left will stay.
+            has_more = removed or database.give_space_back(budget.spare, budget.step)
         except sqlite3.Error as error:
             # The request at hand is not at fault, and the next one sweeps again.
-            self._log.warn("sweep", "cannot remove old graphs from %s: %s", self._database.file, error)
+            with suppress(Damaged):  # It is logged where it is found.
+                database.diagnose(error)
+                self._log.warn("sweep", "cannot remove old graphs from %s: %s", database.file, error)
+            return
+        if has_more and not self._is_sweep_queued:
+            self._is_sweep_queued = True
+            with suppress(RuntimeError):  # The store is closing.
+                self._worker.submit(self._sweep_on)
+
+    def _sweep_on(self) -> None:
+        self._is_sweep_queued = False
+        self._sweep()
