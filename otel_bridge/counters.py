@@ -1,7 +1,7 @@
 """Counts of what became of everything taken in.
 
 For spans and log records:  received = placed + waiting + duplicate + filtered + lost.
-For records:                queued = delivered + waiting + rejected.
+For records:                queued = delivered + waiting + rejected + lost.
 """
 
 import enum
@@ -33,6 +33,7 @@ class Reason(enum.StrEnum):
     QUOTA = "quota"
     LATE = "late"
     NO_SPAN = "no_span"
+    DAMAGED = "damaged"
 
 
 FILTER_REASONS = {
@@ -54,6 +55,7 @@ LOSS_REASONS = {
     Reason.QUOTA: "waiting log records have used their share of space",
     Reason.LATE: "their span was already placed",
     Reason.NO_SPAN: "they belong to no span that arrived",
+    Reason.DAMAGED: "they were in a damaged part of the store",
 }
 
 
@@ -119,6 +121,8 @@ class RecordCounters(CounterGroup):
     rejected: int = 0
     # Records that should have been kept to be sent again, and were not.
     rejected_dropped: int = 0
+    # In a damaged part of the collector's store.
+    lost: int = 0
     waiting: int = 0
     waiting_bytes: int = 0
 

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from collector.cli import collect, convert, doctor, drain, import_, report, resend, serve, show
+from collector.cli import collect, convert, doctor, drain, import_, report, resend, salvage, serve, show
 from collector.cli.flags import parse
 from collector.cli.logs import LogSettings, start_logging
 from collector.storage.store import STORAGE_ERRORS
@@ -15,6 +15,7 @@ COMMANDS = {
     "collect": collect,
     "drain": drain,
     "resend": resend,
+    "salvage": salvage,
     "serve": serve,
     "convert": convert,
     "import": import_,

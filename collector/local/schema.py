@@ -67,7 +67,9 @@ MIGRATIONS = (
     )
     """,
     """
-    ALTER TABLE graphs ADD COLUMN session_id TEXT AS (json_extract(tags, '$."session.id"'));
+    -- Damaged tags must not stop a salvage.
+    ALTER TABLE graphs ADD COLUMN session_id TEXT
+        AS (CASE WHEN json_valid(tags) THEN json_extract(tags, '$."session.id"') END);
     ALTER TABLE graphs ADD COLUMN sort_us INTEGER AS (coalesce(last_us - first_us, -1));
     CREATE INDEX graphs_by_session ON graphs (session_id, sort_ms) WHERE session_id IS NOT NULL;
     CREATE INDEX graphs_by_duration ON graphs (sort_us);

@@ -32,6 +32,7 @@ class Metrics(Collector):
         yield _counter("records_delivered", "Records that the backend accepted", records.delivered)
         yield _counter("records_rejected", "Records that the backend rejected", records.rejected)
         yield _counter("records_rejected_dropped", "Rejected records not kept", records.rejected_dropped)
+        yield _counter("records_lost", "Records in a damaged part of the store", records.lost)
         yield _gauge("records_waiting", "Records in the outbox", records.waiting)
         yield _counter("intake_commits", "Commits that took requests in", counters.request_commits)
         yield _counter("graphs_closed", "Graphs whose trace-close is built or queued", graphs.closed)

@@ -1,0 +1,44 @@
+"""Makes the salvaged rows of records.db agree with each other."""
+
+import hashlib
+import sqlite3
+
+import msgspec
+
+from collector.local.retention import TABLES
+from collector.local.schema import Attempt
+
+
+def repair(sql: sqlite3.Connection, incomplete: set[str]) -> list[str]:
+    """A graph that lacks attempts is removed whole: its counts could no longer be kept up."""
+    sql.create_function("is_attempt", 1, _is_attempt)
+    sql.create_function("sha256", 1, lambda value: hashlib.sha256(value).hexdigest())
+    sql.execute("DELETE FROM attempts WHERE NOT is_attempt(CAST(document AS BLOB))")
+    values = sql.execute("DELETE FROM contents WHERE content_id != sha256(CAST(bytes AS BLOB))").rowcount
+    graphs = sql.execute(
+        """DELETE FROM graphs WHERE NOT json_valid(tags)
+           OR attempt_count > (SELECT count(*) FROM attempts WHERE graph = graphs.id)"""
+    ).rowcount
+    for table, column in TABLES.items():
+        sql.execute(f"DELETE FROM {table} WHERE {column} NOT IN (SELECT id FROM graphs)")
+    sql.execute("INSERT OR IGNORE INTO services SELECT id, service FROM graphs")
+    sql.execute(
+        "UPDATE last_revision SET revision = max(revision, (SELECT coalesce(max(revision), 0) FROM graphs))"
+    )
+    losses = []
+    for number, table, noun in ((graphs, "graphs", "graphs"), (values, "contents", "values")):
+        if table in incomplete:
+            losses.append(f"{number} damaged {noun} were removed, and an unknown number could not be read")
+        elif number:
+            losses.append(f"{number} damaged {noun} were removed")
+    if "services" in incomplete:
+        losses.append("some graphs may be listed under their own service only")
+    return losses
+
+
+def _is_attempt(document: bytes) -> bool:
+    try:
+        msgspec.json.decode(document, type=Attempt)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return False
+    return True
