@@ -72,7 +72,7 @@ def test_after_force_flush_the_server_has_what_a_file_would_give(traced, backend
         for _ in range(2):
             with (
                 pytest.raises(KeyError),
-                tracer.start_as_current_span("call", links=[trace.Link(root.context)]),
+                tracer.start_as_current_span("call", attributes={"sku": 7}, links=[trace.Link(root.context)]),
             ):
                 raise KeyError("sku")
     provider.force_flush()

@@ -71,6 +71,12 @@ def test_the_failure_decides(error, visible, hidden_at_once, hidden_after_a_paus
     assert attempts(call(GET, error), call(http("GET", host="b.test"))) == [0, other_host]
 
 
+def test_a_custom_span_with_no_attributes_hides_its_input():
+    assert attempts(call({}, "oops"), call({}, **AT_ONCE)) == [0, 0]
+    assert attempts(call({}, "oops"), call({})) == [0, 1]
+    assert attempts(call({"sku": 7}, "oops"), call({"sku": 7}, **AT_ONCE)) == [0, 1]
+
+
 def test_a_permanent_failure_and_a_repair_make_no_retry_but_a_token_refresh_does():
     between = call(http("PUT"), name="PUT")
     assert attempts(call(GET, 409), between, call(GET)) == [0, 0, 0]
