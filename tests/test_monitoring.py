@@ -132,7 +132,8 @@ def test_requests_are_counted_by_transport_and_outcome(bench):
 
 
 def test_the_manual_names_every_metric_and_no_other(bench):
-    served = set(re.findall(r"^otel_bridge_(\w+)", bench().serve().get("/metrics").text, re.MULTILINE))
+    # A metric with labels has no sample until something is counted, but it always has a TYPE line.
+    served = set(re.findall(r"# TYPE otel_bridge_(\w+)", bench().serve().get("/metrics").text))
     manual = (REPOSITORY / "docs/operations.md").read_text()
     assert {name for name in served if f"`{name.replace('logs_', 'spans_')}" not in manual} == set()
     assert set(re.findall(r"otel_bridge_(\w+)", manual)) <= served
