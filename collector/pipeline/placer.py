@@ -6,6 +6,7 @@ from collector.pipeline.place import Placed, discard, place
 from collector.storage.large_traces import LargeTraces
 from collector.storage.store import Store, StoreCounters
 from collector.storage.traces import StoredTrace, TraceRow, Traces
+from collector.storage.undelivered import Undelivered
 from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
 from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.counters import RecordCounters
@@ -24,7 +25,9 @@ class Placer:
         sink: Sink,
         log: ThrottledLog,
         statistics: Statistics | None = None,
+        undelivered: Undelivered | None = None,
     ) -> None:
+        self._undelivered = undelivered
         self._statistics = statistics
         self._store = store
         self._traces = Traces(store)
@@ -58,6 +61,8 @@ class Placer:
             for trace_id, changes in large.items():
                 self._large.write(trace_id, changes, counters)
             self._sink([entry for each in placed for entry in each.entries], counters.records)
+            if self._undelivered and self._undelivered.is_tracking:
+                self._undelivered.placed([(each.trace.row.id, len(each.entries)) for each in placed])
         counters.report_losses(self._log)
         if self._statistics:
             for attempts in counters.attempts or ():

@@ -18,6 +18,7 @@ from collector.storage.outbox import StoredOutbox
 from collector.storage.rejected import RejectedRecords
 from collector.storage.settings import StoreSettings
 from collector.storage.store import Store
+from collector.storage.undelivered import Undelivered
 from otel_bridge.assembly.assembler import Assembler
 from otel_bridge.delivery.dispatcher import Dispatcher
 from otel_bridge.delivery.protocol import Backend
@@ -54,7 +55,9 @@ class Pipeline:
         self.requests = RequestQueue(store, self.admission, self.backpressure, clock, waits, log)
         self.outbox = StoredOutbox(store, RejectedRecords(directory, budget, log))
         self.statistics = Statistics(MAX_OPERATIONS)
-        self.placer = Placer(store, Assembler(options.graph, waits), self.outbox.add, log, self.statistics)
+        self.undelivered = Undelivered(store)
+        assembler = Assembler(options.graph, waits)
+        self.placer = Placer(store, assembler, self.outbox.add, log, self.statistics, self.undelivered)
         batch_bytes = min(options.delivery.max_batch_bytes, budget.delivery_batch)
         delivery = replace(options.delivery, max_batch_bytes=batch_bytes)
         self.dispatcher = Dispatcher(self.outbox, backend, delivery, log)
@@ -62,6 +65,8 @@ class Pipeline:
         self.engine = Engine(
             store, clock, self.requests, self.backpressure, housekeeping, self.placer, self.dispatcher, log
         )
+        # Called by `close` once delivery has ended, while the store is still open.
+        self.after_delivery: Callable[[], None] = lambda: None
         self._wait_for_senders()
 
     def start(self) -> None:
@@ -74,6 +79,7 @@ class Pipeline:
         self.dispatcher.hurry()
         self.dispatcher.drain(self._shutdown_timeout)
         self.dispatcher.stop()
+        self.after_delivery()
         self.log.flush(everything=True)
         spans, records = self.store.counters.spans.waiting, self.store.counters.records.waiting
         if spans or records:

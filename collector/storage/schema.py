@@ -67,6 +67,20 @@ MIGRATIONS = [
     CREATE TABLE ledger_rows (trace INTEGER, key TEXT, body BLOB NOT NULL, PRIMARY KEY (trace, key))
         WITHOUT ROWID;
 
+    -- Kafka messages that the backend has not answered for, once for each trace in them, and those traces'
+    -- outbox entries. `written` is the message's time, in seconds since the epoch.
+    CREATE TABLE undelivered (
+        topic TEXT, number INTEGER, offset INTEGER, trace INTEGER,
+        arrived REAL NOT NULL,
+        written REAL NOT NULL,
+        PRIMARY KEY (topic, number, offset, trace)
+    ) WITHOUT ROWID;
+    CREATE INDEX undelivered_by_trace ON undelivered (trace, arrived);
+    CREATE TABLE trace_entries (entry INTEGER PRIMARY KEY, trace INTEGER NOT NULL);
+    CREATE INDEX trace_entries_by_trace ON trace_entries (trace);
+    -- A MessagePack `kafka.marks.Mark`: what a lost store left undelivered, and this one has yet to read.
+    CREATE TABLE inherited (topic TEXT, number INTEGER, body BLOB NOT NULL, PRIMARY KEY (topic, number));
+
     ALTER TABLE state RENAME COLUMN books TO counters;
     UPDATE state SET counters = replace(counters, '"bytes.spans"', '"spans.waiting_bytes"');
     UPDATE state SET counters = replace(counters, '"bytes.logs"', '"logs.waiting_bytes"');

@@ -30,6 +30,8 @@ class KafkaCounters(CounterGroup):
     messages: int = 0
     unkeyed: int = 0
     doubted: int = 0
+    recovered_traces: int = 0
+    expired: int = 0
     set_aside: Counter[str] = field(default_factory=Counter)
 
 

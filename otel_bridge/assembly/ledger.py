@@ -134,6 +134,8 @@ class Ledger(msgspec.Struct, array_like=True):
     indexed_deadline: Deadline | None = None
     # Sampling dropped spans of it. Late ones follow that, whatever the rate is by then.
     is_sampled_out: bool = False
+    # Set if a lost ledger may have placed the same spans. Graph ids are derived from it, so they are new.
+    recovery_salt: str = ""
 
     def has_running_steps(self) -> bool:
         return any(not step.is_placeholder for step in self.open_steps.values())

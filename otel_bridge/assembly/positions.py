@@ -34,6 +34,7 @@ from otel_bridge.spans import ENDED, ERROR, MISSING, RUNNING, LogRecord, Span
 
 SPAN_CAP = 100_000
 MAX_DEPTH = 256
+RECOVERED_TAG = "otel_bridge.recovered"
 _DEEPEST_PARENT = MAX_DEPTH * paths.ORDINAL_DIGITS
 _NO_MATCH = Match()
 _SAMPLED_OUT = Node(-1, SAMPLED_OUT)
@@ -236,8 +237,8 @@ class Positioner:
         is_true_root = not root.parent_id and root.state != MISSING and ledger.true_root_id is None
         if is_true_root:
             ledger.true_root_id = root.span_id
-        keeps_id = is_true_root and self._rules.settings.ids == "trace"
-        graph_id = root.trace_id if keeps_id else derived_id(root.trace_id, family)
+        keeps_id = is_true_root and self._rules.settings.ids == "trace" and not ledger.recovery_salt
+        graph_id = root.trace_id if keeps_id else derived_id(root.trace_id + ledger.recovery_salt, family)
         zero_ms = time_zero_ns(family) // 1_000_000
         number = len(ledger.graphs)
         ledger.graphs.append(Graph(graph_id, zero_ms * 1000, root.span_id, root.state != MISSING, steps=1))
@@ -246,5 +247,8 @@ class Positioner:
         translator = self._rules.translator
         tagged = [span for span in (root, *family) if span.span_id in self._tagged] if self._tagged else []
         tags = translator.tags(root, tagged) | self._sampling_tags.get(root.span_id, {})
+        tags = translator.tags(root, tagged)
+        if ledger.recovery_salt:
+            tags[RECOVERED_TAG] = "true"
         self._records[number].append(trace_open(graph_id, zero_ms, tags))
         return number
