@@ -247,7 +247,6 @@ class Positioner:
         translator = self._rules.translator
         tagged = [span for span in (root, *family) if span.span_id in self._tagged] if self._tagged else []
         tags = translator.tags(root, tagged) | self._sampling_tags.get(root.span_id, {})
-        tags = translator.tags(root, tagged)
         if ledger.recovery_salt:
             tags[RECOVERED_TAG] = "true"
         self._records[number].append(trace_open(graph_id, zero_ms, tags))
