@@ -2,9 +2,13 @@
 
 import gzip
 import json
+import random
+import zlib
 
+import cramjam
 import grpc
 import httpx
+import lz4.frame
 import pytest
 from google.rpc.status_pb2 import Status
 
@@ -119,3 +123,41 @@ def test_cors_is_granted_to_configured_origins_only(collector, origin, allowed):
     assert preflight.headers.get("Access-Control-Allow-Headers") == ("content-type" if allowed else None)
     for reply in (preflight, sent):
         assert reply.headers.get("Access-Control-Allow-Origin") == (origin if allowed else None)
+
+
+COMPRESSORS = [
+    ("gzip", gzip.compress),
+    ("zstd", cramjam.zstd.compress),
+    ("deflate", zlib.compress),
+    ("zlib", zlib.compress),
+    ("snappy", cramjam.snappy.compress_raw),
+    ("snappy", cramjam.snappy.compress),
+    ("x-snappy-framed", cramjam.snappy.compress),
+    ("lz4", lz4.frame.compress),
+]
+
+
+@pytest.mark.parametrize(("encoding", "compress"), COMPRESSORS)
+def test_each_of_the_collectors_encodings_is_taken_whole_and_within_max_request(bench, encoding, compress):
+    body = request(span(1, attributes={"text": "x" * (3 << 20), "noise": random.Random(1).randbytes(99_999)}))
+    collector, packed = bench(max_request=len(body)).serve(), bytes(compress(body))
+
+    def status(content):
+        return collector.post(content, headers={"Content-Encoding": encoding}).status_code
+
+    assert status(bytes(compress(body + b"x"))) == 413
+    # It is refused before its damaged end is reached.
+    assert status(bytes(compress(bytes(32 << 20)))[:-3]) == 413
+    assert [status(damaged) for damaged in (packed[:-3], packed[:15], b"\x05not compressed")] == [400] * 3
+    assert not collector.counters.spans.received
+    assert status(packed) == 200 and collector.counters.spans.received == 1
+
+
+@pytest.mark.parametrize(("encoding", "compress"), [COMPRESSORS[n] for n in (1, 2, 6, 7)])
+def test_several_frames_make_one_body_but_not_endless_ones(bench, encoding, compress):
+    collector, headers = bench().serve(), {"Content-Encoding": encoding}
+    frames = b"".join(bytes(compress(request(span(n)))) for n in (1, 2))
+    assert collector.post(frames, headers=headers).status_code == 200
+    assert collector.counters.spans.received == 2
+    reply = collector.post(bytes(compress(b"x")) * 100_000, headers=headers)
+    assert reply.status_code == 400 and b"20,000 compressed frames" in reply.content

@@ -1,4 +1,4 @@
-"""OTLP over HTTP: protobuf and JSON, gzipped or not."""
+"""OTLP over HTTP: protobuf and JSON, compressed or not."""
 
 import asyncio
 import ssl
@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 from google.protobuf import json_format
 from google.rpc import code_pb2, status_pb2
 
-from collector.network.compression import gunzip
+from collector.network.compression import ENCODINGS, decompress
 from collector.otlp import json_reading
 from collector.otlp.requests import SIGNALS, Signal, TooLarge, Undecodable
 from collector.pipeline.backpressure import Busy
@@ -53,15 +53,15 @@ class HttpReceiver:
 
     async def _receive(self, signal: Signal, request: web.Request) -> web.Response:
         is_json = request.content_type == JSON
-        encoding = request.headers.get("Content-Encoding", "").strip().lower()
+        encoding = request.headers.get("Content-Encoding", "").strip().lower() or "identity"
         try:
             with self._handler.accept("http", request.headers.get("Authorization")) as reservation:
                 if not is_json and request.content_type not in (PROTOBUF, "application/protobuf"):
                     raise Unsupported(f"send Content-Type {PROTOBUF} or {JSON}")
-                if encoding not in ("", "identity", "gzip"):
-                    raise Unsupported("the only Content-Encoding accepted is gzip")
+                if encoding != "identity" and encoding not in ENCODINGS:
+                    raise Unsupported(f"Content-Encoding {encoding[:40]!a} is none of {', '.join(ENCODINGS)}")
                 body = await self._read(request, reservation)
-                export = partial(self._export, signal, body, reservation, is_json, encoding == "gzip")
+                export = partial(self._export, signal, body, reservation, is_json, encoding)
                 response = await asyncio.get_running_loop().run_in_executor(self._workers, export)
             return _reply(response, is_json, 200, {})
         except (Busy, Unauthenticated, Undecodable) as error:
@@ -86,17 +86,17 @@ class HttpReceiver:
         return b"".join(chunks)
 
     def _export(
-        self, signal: Signal, body: bytes, reservation: Reservation, is_json: bool, is_gzip: bool
+        self, signal: Signal, body: bytes, reservation: Reservation, is_json: bool, encoding: str
     ) -> Any:
-        if is_gzip:
-            body = self._inflated(body, reservation)
+        if encoding != "identity":
+            body = self._inflated(body, encoding, reservation)
         if is_json:
             body = json_reading.to_protobuf(signal, json_reading.parse_body(body))
         return self._handler.export(signal, body)
 
-    def _inflated(self, body: bytes, reservation: Reservation) -> bytes:
+    def _inflated(self, body: bytes, encoding: str, reservation: Reservation) -> bytes:
         try:
-            plain = gunzip(body, self._handler.settings.max_request, reservation.hold)
+            plain = decompress(encoding, body, self._handler.settings.max_request, reservation.hold)
         except ValueError as error:
             raise Undecodable(str(error)) from None
         if plain is None:
