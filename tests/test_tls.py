@@ -3,6 +3,8 @@
 import base64
 import contextlib
 import select
+import shutil
+import signal
 import socket
 import socketserver
 import ssl
@@ -240,3 +242,73 @@ def test_no_secret_reaches_the_log_the_metrics_or_the_disk(collect, backend, tmp
     files = [file.read_bytes().decode("latin-1") for file in (tmp_path / "data").iterdir()]
     for text in (collector.log, metrics, *files):
         assert "hush" not in text and base64.b64encode(b"user:hush-password").decode() not in text
+
+
+def admitted(collector, *tokens):
+    """Those of the tokens that are taken. Both receivers must agree."""
+    taken = []
+    for token in tokens:
+        headers, over_grpc = {"authorization": f"Bearer {token}"}, False
+        with contextlib.suppress(grpc.RpcError):
+            over_grpc = collector.send_grpc(PLAIN, metadata=list(headers.items())) is not None
+        assert collector.post(PLAIN, headers=headers).is_success == over_grpc
+        taken += [token] * over_grpc
+    return taken
+
+
+def test_several_tokens_are_taken_and_their_file_is_followed(bench, tmp_path, caplog):
+    (file := tmp_path / "tokens").write_text("one\r\n\ntwo\n")
+    collector = bench(receiver_token="a", receiver_token_file=file).serve()
+    refresh = collector.handler.credentials.refresh
+    assert admitted(collector, "a", "b", "one", "two", "three") == ["a", "one", "two"]
+    for half_written in ("t", "two\nthr"):
+        file.write_text(half_written)
+        refresh()
+    assert admitted(collector, "one", "t", "thr") == ["one"]
+    file.write_text("two\nthree\n")
+    refresh(), refresh()
+    assert admitted(collector, "a", "one", "two", "three") == ["a", "two", "three"]
+    for warnings, spoil in enumerate(
+        [lambda: file.write_text(""), lambda: file.write_bytes(b"hush\xff"), file.unlink], 1
+    ):
+        spoil()
+        refresh(), refresh(), refresh()
+        assert admitted(collector, "hush", "three") == ["three"]
+        assert caplog.text.count("kept the previous receiver tokens") == warnings
+    assert "receiver-token-file" in caplog.text and "hush" not in caplog.text
+
+
+def test_certificates_and_the_client_ca_are_followed_while_running(collect, pki, tmp_path):
+    authority, renewed = trustme.CA(), SimpleNamespace(**{name: tmp_path / name for name in vars(pki)})
+    authority.cert_pem.write_to_path(renewed.ca)
+    for name, host in ("server", "127.0.0.1"), ("client", "client.test"):
+        issued = authority.issue_cert(host)
+        issued.cert_chain_pems[0].write_to_path(getattr(renewed, name))
+        issued.private_key_pem.write_to_path(getattr(renewed, f"{name}_key"))
+    old_client = SimpleNamespace(**vars(pki) | {"ca": renewed.ca})
+    cert, key, ca = (
+        shutil.copy(file, tmp_path / f"live-{file.name}") for file in (pki.server, pki.server_key, pki.ca)
+    )
+    collector = collect("--tls-cert", cert, "--tls-key", key, "--tls-client-ca", ca)
+
+    shutil.copy(renewed.server, cert)
+    collector.process.send_signal(signal.SIGHUP)
+    collector.wait_for_log("kept the previous TLS certificates: cannot load tls-cert, tls-key")
+    shutil.copy(renewed.server_key, key)
+    ca.write_bytes(renewed.ca.read_bytes()[:200])
+    collector.process.send_signal(signal.SIGHUP)
+    collector.wait_for_log("kept the previous TLS certificates: cannot load tls-client-ca")
+    assert accepted(collector, pki, "client") == [True, True]
+
+    shutil.copy(renewed.ca, ca)
+    collector.wait_for_log("reloaded the TLS certificates")
+    assert accepted(collector, renewed, "client") == [True, True]
+    assert accepted(collector, old_client, "client") == accepted(collector, old_client) == [False, False]
+    assert collector.stop() == 0
+
+
+def test_sighup_does_not_end_the_local_server(start, tmp_path):
+    server = start("serve", "--listen", "127.0.0.1:0", "--data-dir", tmp_path)
+    server.process.send_signal(signal.SIGHUP)
+    server.wait_for_log("SIGHUP")
+    assert httpx.get(f"{server.server_url}/v1/traces").is_success and server.stop() == 0

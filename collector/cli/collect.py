@@ -4,7 +4,7 @@ from dataclasses import replace
 import httpx
 
 from collector.cli.flags import Given
-from collector.cli.signals import stop_event, wait_for
+from collector.cli.signals import hangups, stop_event, until_stopped
 from collector.cli.tuning import tune_process
 from collector.kafka.recovery import recover_staged, warn_of_staged
 from collector.kafka.settings import KafkaSettings
@@ -32,10 +32,12 @@ SETTINGS = (
 
 
 def run(given: Given) -> int:
+    received = hangups()
     # gRPC and aiohttp take longer to load than a file command takes to run.
     from collector.cli.listeners import Status, listen
     from collector.kafka.source import KafkaSource
     from collector.local.server import LocalServer
+    from collector.receivers.handling import ExportHandler
 
     options = Options(*map(given.settings, Options.__annotations__.values()))
     receiving, directory = given.settings(ReceiverSettings), given.settings(DataSettings).directory
@@ -57,7 +59,8 @@ def run(given: Given) -> int:
         running.callback(pipeline.close)
         source = KafkaSource(pipeline, kafka, receiving.max_request) if kafka.kafka else None
         pipeline.start()
-        monitor = listen(pipeline, receiving, running, status)
+        handler = ExportHandler(pipeline, receiving)
+        monitor = listen(pipeline, handler, running, status)
         if source:
             source.start()
             running.callback(source.stop)
@@ -67,7 +70,10 @@ def run(given: Given) -> int:
             warn_of_staged(pipeline)
         for line in (*status.lines, f"state is in {directory}", "ready"):
             logger.info("%s", line)
-        wait_for(stop)
+        for is_hangup in until_stopped(stop, received):
+            if is_hangup:
+                logger.info("SIGHUP: reading the receivers' token and certificate files, if any")
+            handler.credentials.refresh(at_once=is_hangup)
         logger.info("stopping")
         if source:
             source.stop(leave=on_exit.drain_on_exit)

@@ -11,8 +11,7 @@ from collector.network.web_server import WebServer
 from collector.pipeline.wiring import Pipeline
 from collector.receivers.grpc_receiver import GrpcReceiver
 from collector.receivers.handling import ExportHandler
-from collector.receivers.http_receiver import HttpReceiver, tls_context
-from collector.receivers.settings import ReceiverSettings
+from collector.receivers.http_receiver import HttpReceiver
 from collector.storage.store import Store
 from otel_bridge.counters import Counters
 from otel_bridge.log import logger
@@ -43,10 +42,10 @@ class Status:
         }
 
 
-def listen(pipeline: Pipeline, settings: ReceiverSettings, running: ExitStack, status: Status) -> Monitor:
-    handler, tls = ExportHandler(pipeline, settings), tls_context(settings)
+def listen(pipeline: Pipeline, handler: ExportHandler, running: ExitStack, status: Status) -> Monitor:
+    settings, credentials = handler.settings, handler.credentials
     monitor, status.store = Monitor(pipeline, handler), pipeline.store
-    status.security = {"tls": tls is not None, "token": handler.wants_token}
+    status.security = {"tls": credentials.tls is not None, "token": credentials.wants_token}
     if settings.admin:
         app = web.Application()
         app.add_routes(monitor.routes())
@@ -60,10 +59,10 @@ def listen(pipeline: Pipeline, settings: ReceiverSettings, running: ExitStack, s
     if settings.http:
         app = HttpReceiver(handler).app
         app.add_routes(monitor.routes())
-        http = WebServer(app, settings.http, tls)
+        http = WebServer(app, settings.http, credentials.http_context())
         running.callback(http.stop)
         status.listening("http", "OTLP/HTTP", http.address)
-    if not (handler.wants_token or settings.tls_client_ca):
+    if not (credentials.wants_token or settings.tls_client_ca):
         for at in (settings.grpc, settings.http):
             if at and not at.is_loopback:
                 logger.warning("anyone who can reach %s can send: set receiver-token or tls-client-ca", at)

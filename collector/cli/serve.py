@@ -1,5 +1,5 @@
 from collector.cli.flags import Given
-from collector.cli.signals import stop_event, wait_for
+from collector.cli.signals import hangups, stop_event, until_stopped
 from collector.local.settings import ServerSettings
 from collector.storage.settings import DataSettings
 from otel_bridge.log import logger
@@ -9,6 +9,7 @@ SETTINGS = (ServerSettings, DataSettings)
 
 
 def run(given: Given) -> int:
+    received = hangups()
     from collector.local.server import LocalServer  # It loads aiohttp, which the file commands do not need.
 
     stop = stop_event()
@@ -16,7 +17,9 @@ def run(given: Given) -> int:
     try:
         logger.info("graphs are at %s", server.url)
         logger.info("ready")
-        wait_for(stop)
+        for is_hangup in until_stopped(stop, received):
+            if is_hangup:
+                logger.info("SIGHUP: the local server reads its settings only at start")
     finally:
         server.stop()
     return 0

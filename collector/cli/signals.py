@@ -1,7 +1,12 @@
-"""Waits for the signal to stop."""
+"""The signals of a command that serves: SIGINT and SIGTERM stop it, and SIGHUP reloads its files."""
 
+import itertools
 import signal
 import threading
+from collections.abc import Iterator
+from queue import SimpleQueue
+
+_TICKS_PER_SECOND = 5
 
 
 def stop_event() -> threading.Event:
@@ -18,7 +23,22 @@ def stop_event() -> threading.Event:
     return event
 
 
-def wait_for(event: threading.Event) -> None:
+def hangups() -> SimpleQueue[int]:
+    """Gets each SIGHUP, which no longer ends the process. Unlike an event, a queue is safe in a handler."""
+    received: SimpleQueue[int] = SimpleQueue()
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, lambda number, _: received.put(number))
+    return received
+
+
+def until_stopped(stop: threading.Event, received: SimpleQueue[int]) -> Iterator[bool]:
+    """Yields False once a second, and True after a SIGHUP."""
     # A signal that lands on another thread does not interrupt an endless wait.
-    while not event.wait(0.2):
-        pass
+    for tick in itertools.count(1):
+        if stop.wait(1 / _TICKS_PER_SECOND):
+            return
+        if not received.empty():
+            received.get()
+            yield True
+        elif tick % _TICKS_PER_SECOND == 0:
+            yield False

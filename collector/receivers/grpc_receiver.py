@@ -13,10 +13,11 @@ from google.rpc import error_details_pb2, status_pb2
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from collector.network.address import Address, listen_failure
+from collector.network.reloading import Reloading
 from collector.otlp.requests import SIGNALS, Signal, TooLarge, Undecodable
 from collector.pipeline.backpressure import Busy
+from collector.receivers.credentials import Certificates
 from collector.receivers.handling import RETRY_AFTER_SECONDS, ExportHandler, Unauthenticated
-from collector.receivers.settings import ReceiverSettings
 
 _STOP_SECONDS = 2.0
 _WATCH_SECONDS = 0.5
@@ -45,7 +46,7 @@ class GrpcReceiver:
         # The calls whose message has not arrived yet, and when each is given up.
         self._deadlines: dict[grpc.ServicerContext, float] = {}
         self._stopped = threading.Event()
-        self.address = Address(at.host, self._bind(at, settings))
+        self.address = Address(at.host, self._bind(at))
         self._server.start()
         threading.Thread(target=self._watch, name="otel-bridge-grpc-watch", daemon=True).start()
 
@@ -61,17 +62,14 @@ class GrpcReceiver:
                 if time.monotonic() > deadline:
                     context.cancel()
 
-    def _bind(self, at: Address, settings: ReceiverSettings) -> int:
+    def _bind(self, at: Address) -> int:
         try:
             # gRPC does not say why a bind failed, and is content with one of a name's addresses.
             family, _, _, _, place = socket.getaddrinfo(*at, type=socket.SOCK_STREAM)[0]
             socket.create_server(place, family=family).close()
-            if not (settings.tls_cert and settings.tls_key):
-                return self._server.add_insecure_port(str(at))
-            client_ca = settings.tls_client_ca.read_bytes() if settings.tls_client_ca else None
-            pair = settings.tls_key.read_bytes(), settings.tls_cert.read_bytes()
-            credentials = grpc.ssl_server_credentials([pair], client_ca, client_ca is not None)
-            return self._server.add_secure_port(str(at), credentials)
+            if tls := self._handler.credentials.tls:
+                return self._server.add_secure_port(str(at), _server_credentials(tls))
+            return self._server.add_insecure_port(str(at))
         except (OSError, RuntimeError) as error:
             raise listen_failure(at, error) from None
 
@@ -109,6 +107,20 @@ class GrpcReceiver:
             raise TooLarge("the message is larger than max-request, damaged or cut off") from None
         finally:
             del self._deadlines[context]
+
+
+def _server_credentials(tls: Reloading[Certificates]) -> grpc.ServerCredentials:
+    in_use = tls.value
+
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        return grpc.ssl_server_certificate_configuration([(in_use.key, in_use.chain)], in_use.client_ca)
+
+    def if_changed() -> Any:
+        nonlocal in_use
+        before, in_use = in_use, tls.value
+        return None if in_use is before else configuration()
+
+    return grpc.dynamic_ssl_server_credentials(configuration(), if_changed, in_use.client_ca is not None)
 
 
 def _retry_trailers(message: str) -> tuple[tuple[str, bytes], ...]:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from collector.network.tokens import bears_token
 from collector.otlp.requests import Signal, TooLarge, Undecodable, split
 from collector.pipeline.backpressure import Busy
 from collector.pipeline.wiring import Pipeline
+from collector.receivers.credentials import Credentials
 from collector.receivers.settings import ReceiverSettings
 from otel_bridge.errors import BridgeError
 from otel_bridge.log import printable
@@ -42,8 +42,7 @@ class ExportHandler:
         # Requests since the start, by transport and outcome.
         self.outcomes: Counter[tuple[str, str]] = Counter()
         self._pipeline = pipeline
-        self._token = settings.token()
-        self.wants_token = bool(self._token)
+        self.credentials = Credentials(settings)
         self._lock = threading.Lock()
         self._requests = 0
         self._held_bytes = 0
@@ -57,7 +56,8 @@ class ExportHandler:
             self._requests += 1
             is_over_limit = self._requests > self.settings.max_concurrent_requests
         try:
-            if self._token and not bears_token(authorization, self._token):
+            # First, so that a stranger can neither take a sender's place nor hold up the waits.
+            if not self.credentials.admits(authorization):
                 raise Unauthenticated("send the receiver's token as `Authorization: Bearer TOKEN`")
             if is_over_limit:
                 raise Busy(f"more than {self.settings.max_concurrent_requests} requests are under way")

@@ -1,7 +1,6 @@
 """OTLP over HTTP: protobuf and JSON, compressed or not."""
 
 import asyncio
-import ssl
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,8 +16,6 @@ from collector.otlp import json_reading
 from collector.otlp.requests import SIGNALS, Signal, TooLarge, Undecodable
 from collector.pipeline.backpressure import Busy
 from collector.receivers.handling import RETRY_AFTER_SECONDS, ExportHandler, Reservation, Unauthenticated
-from collector.receivers.settings import ReceiverSettings
-from otel_bridge.errors import SettingError
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 
@@ -131,17 +128,3 @@ def _reply(message: Any, is_json: bool, status: int, headers: dict[str, str]) ->
         json_format.MessageToJson(message, indent=None).encode() if is_json else message.SerializeToString()
     )
     return web.Response(body=body, status=status, headers=headers, content_type=JSON if is_json else PROTOBUF)
-
-
-def tls_context(settings: ReceiverSettings) -> ssl.SSLContext | None:
-    if not settings.tls_cert:
-        return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
-        if settings.tls_client_ca:
-            context.load_verify_locations(settings.tls_client_ca)
-            context.verify_mode = ssl.CERT_REQUIRED
-    except OSError as error:
-        raise SettingError(f"cannot load tls-cert, tls-key or tls-client-ca: {error}") from None
-    return context

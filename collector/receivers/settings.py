@@ -5,15 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from collector.network.address import Address, address
-from otel_bridge.configuration import (
-    at_least,
-    count,
-    existing_file,
-    read_token,
-    setting,
-    size,
-    token,
-)
+from otel_bridge.configuration import at_least, count, existing_file, setting, size, token
 from otel_bridge.errors import SettingError
 from otel_bridge.settings import Patterns
 from otel_bridge.span_rules import caseless_glob
@@ -35,8 +27,8 @@ class ReceiverSettings:
     cors_origins: Patterns = setting(
         (), caseless_glob, "a browser origin that may send, as a glob", many=True
     )
-    receiver_token: str | None = setting(None, token, "the bearer token that senders must show", secret=True)
-    receiver_token_file: Path | None = setting(None, existing_file, "a file with that token")
+    receiver_token: str | None = setting(None, token, "a bearer token that senders may show", secret=True)
+    receiver_token_file: Path | None = setting(None, existing_file, "a file of such tokens, one on a line")
     tls_cert: Path | None = setting(None, existing_file, "a PEM certificate; turns TLS on for both receivers")
     tls_key: Path | None = setting(None, existing_file, "its PEM key")
     tls_client_ca: Path | None = setting(None, existing_file, "senders must show a certificate from this CA")
@@ -44,7 +36,3 @@ class ReceiverSettings:
     def __post_init__(self) -> None:
         if bool(self.tls_cert) != bool(self.tls_key) or (self.tls_client_ca and not self.tls_cert):
             raise SettingError("TLS needs both tls-cert and tls-key")
-
-    def token(self) -> str | None:
-        file = self.receiver_token_file
-        return self.receiver_token or (read_token(file) if file else None)
