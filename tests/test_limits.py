@@ -1,19 +1,17 @@
 """Each stated limit gives a clear refusal, and the next request succeeds."""
 
-import contextlib
 import gzip
-import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 from google.rpc import status_pb2
 
-from collector.otlp.requests import MAX_ITEMS, MAX_SCOPES, TRACES
+from collector.otlp.requests import MAX_ITEMS, MAX_SCOPES
 from collector.pipeline.backpressure import Busy
 from support.otlp import request, span
 from support.oversized import export_gzipped, field, gzip_bomb, nested_json, nested_protobuf
+from support.stalled import stalled_grpc, stalled_http
 from support.waiting import eventually
 
 GZIP, JSON = {"Content-Encoding": "gzip"}, {"Content-Type": "application/json"}
@@ -46,25 +44,6 @@ def grpc_code(collector, body, **options):
 
 def assert_goes_on(collector):
     assert (collector.post(PLAIN).status_code, grpc_code(collector, PLAIN)) == (200, "OK")
-
-
-@contextlib.contextmanager
-def stalled_http(collector):
-    host, _, port = collector.http_url.removeprefix("http://").partition(":")
-    with socket.create_connection((host, int(port)), timeout=60) as connection:
-        head = b"POST /v1/traces HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: 9"
-        connection.sendall(head + b"\r\n\r\n{")
-        yield lambda: connection.recv(100).split()[1] == b"503"
-
-
-@contextlib.contextmanager
-def stalled_grpc(collector):
-    ended = threading.Event()
-    with grpc.insecure_channel(collector.grpc_address) as channel:
-        call = channel.stream_unary(f"/{TRACES.service}/Export").future(iter(ended.wait, True))
-        yield lambda: call.exception(60).code() == grpc.StatusCode.CANCELLED
-        call.cancel()
-        ended.set()
 
 
 @pytest.mark.parametrize("form", ["plain", "chunked", "gzip"])
@@ -156,11 +135,11 @@ def test_spans_over_a_traces_limit_are_refused_and_counted_in_its_graph(bench, b
 def test_requests_over_the_concurrent_limit_are_asked_to_retry(bench):
     collector = bench(max_concurrent_requests=2).serve()
     with stalled_http(collector), stalled_grpc(collector):
-        eventually(lambda: collector.handler._requests == 2)
+        eventually(lambda: collector.handler.capacity.requests == 2)
         assert why(collector.post(PLAIN)) == (503, "more than 2 requests are under way")
         assert grpc_code(collector, PLAIN) == "UNAVAILABLE"
         assert collector.get("/healthz").status_code == 200
-    eventually(lambda: collector.handler._requests == 0)
+    eventually(lambda: collector.handler.capacity.requests == 0)
     assert_goes_on(collector)
 
 

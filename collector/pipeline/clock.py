@@ -6,6 +6,10 @@ import time
 from collections.abc import Callable
 
 _BACKOFF_FACTOR = 3
+# Senders are told to retry after a second, however short `settle` is.
+_LEAST_RETRY_SECONDS = 3.0
+# The Go Collector gives a request up after this long, and the SDKs sooner.
+_LONGEST_OVERLOAD_SECONDS = 300.0
 
 
 class WaitClock:
@@ -15,6 +19,9 @@ class WaitClock:
         self._reading = start
         self._runs_from = monotonic()
         self._limit = math.inf
+        # The seconds that overload may still stop the clock for, as of the reading `_allowance_at`.
+        self._allowance = _LONGEST_OVERLOAD_SECONDS
+        self._allowance_at = start
         self._lock = threading.RLock()
 
     def now(self) -> float:
@@ -30,6 +37,20 @@ class WaitClock:
     def wait_for_senders(self) -> None:
         """Senders back off while we are away or refusing, and need time to return."""
         self.pause(_BACKOFF_FACTOR * self._settle)
+
+    def wait_for_retry(self) -> None:
+        """Gives a sender that was refused for overload the time to return, and shortens no pause.
+
+        Each second of this is earned back by a second of running, so endless overload only doubles the waits.
+        """
+        with self._lock:
+            now, paused_for = self.now(), self.paused_for()
+            self._allowance = min(self._allowance + now - self._allowance_at, _LONGEST_OVERLOAD_SECONDS)
+            self._allowance_at = now
+            wanted = max(_BACKOFF_FACTOR * self._settle, _LEAST_RETRY_SECONDS)
+            if (more := min(wanted - paused_for, self._allowance)) > 0:
+                self._allowance -= more
+                self.pause(paused_for + more)
 
     def allow(self, seconds: float, most: float) -> None:
         """From the first call on, it runs only for the seconds given here, and saves up `most` of them."""

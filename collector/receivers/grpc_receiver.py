@@ -24,6 +24,10 @@ _WATCH_SECONDS = 0.5
 # Threads beyond the handler's limit, to answer health checks and the requests that it refuses.
 _SPARE_THREADS = 8
 _LARGEST_MESSAGE = 2**31 - 1
+# What gRPC takes in of a call that we have not begun to read.
+_WINDOW_BYTES = 512 << 10
+# How long a call waits for memory before it is asked to retry.
+_ROOM_SECONDS = 1.0
 
 
 class GrpcReceiver:
@@ -39,6 +43,9 @@ class GrpcReceiver:
                 # Otherwise a second collector would bind the same port and take half of each trace.
                 ("grpc.so_reuseport", 0),
                 ("grpc.max_receive_message_length", min(settings.max_request, _LARGEST_MESSAGE)),
+                # Left to probe, gRPC widens the window until it buffers whole messages unasked.
+                ("grpc.http2.bdp_probe", 0),
+                ("grpc.http2.lookahead_bytes", _WINDOW_BYTES),
             ],
         )
         self._health = _Health(is_ready)
@@ -82,8 +89,9 @@ class GrpcReceiver:
         authorization = next((v for key, v in context.invocation_metadata() if key == "authorization"), "")
         try:
             with self._handler.accept("grpc", str(authorization)) as reservation:
-                body = self._read(messages, context)
-                reservation.hold(len(body))
+                with reservation.unread_message(_ROOM_SECONDS):
+                    body = self._read(messages, context)
+                    reservation.hold(len(body), _ROOM_SECONDS)
                 response: bytes = self._handler.export(signal, body).SerializeToString()
                 return response
         except Busy as busy:

@@ -15,7 +15,8 @@ from collector.network.compression import ENCODINGS, decompress
 from collector.otlp import json_reading
 from collector.otlp.requests import SIGNALS, Signal, TooLarge, Undecodable
 from collector.pipeline.backpressure import Busy
-from collector.receivers.handling import RETRY_AFTER_SECONDS, ExportHandler, Reservation, Unauthenticated
+from collector.receivers.capacity import Reservation
+from collector.receivers.handling import RETRY_AFTER_SECONDS, ExportHandler, Unauthenticated
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 
@@ -88,6 +89,7 @@ class HttpReceiver:
         if encoding != "identity":
             body = self._inflated(body, encoding, reservation)
         if is_json:
+            reservation.hold(len(body))  # It counts twice, since parsing it takes more memory.
             body = json_reading.to_protobuf(signal, json_reading.parse_body(body))
         return self._handler.export(signal, body)
 

@@ -36,6 +36,7 @@ volume:
 
 resources:
   requests: {cpu: "1", memory: 512Mi}
+  # 32 times settings.max_request, which bounds the requests in memory. Change the two together.
   limits: {memory: 2Gi}
 
 # For the replicas and the drain jobs.
