@@ -47,7 +47,7 @@ def nested_json(depth):
     return ('{"resourceSpans":[{"scopeSpans":[{"spans":[{' + members + "}]}]}]}").encode()
 
 
-def export_gzipped(address, message):
+def export_gzipped(address, message, encoding="gzip"):
     """Returns the gRPC status number. grpc's own client would spend seconds compressing a bomb."""
     host, _, port = address.rpartition(":")
     client, unsent = h2.connection.H2Connection(), struct.pack(">BI", 1, len(message)) + message
@@ -57,7 +57,7 @@ def export_gzipped(address, message):
         ":authority": address,
         ":path": f"/{TRACES.service}/Export",
     }
-    headers |= {"content-type": "application/grpc", "te": "trailers", "grpc-encoding": "gzip"}
+    headers |= {"content-type": "application/grpc", "te": "trailers", "grpc-encoding": encoding}
     client.initiate_connection()
     client.send_headers(1, list(headers.items()))
     with socket.create_connection((host, int(port)), timeout=60) as connection:

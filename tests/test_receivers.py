@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import time
 import zlib
 
 import cramjam
@@ -15,7 +16,10 @@ from google.rpc.status_pb2 import Status
 from collector.otlp.requests import LOG_RECORDS, TRACES
 from support.backend import RecordingBackend
 from support.otlp import log, request, span
+from support.oversized import export_gzipped
 from support.program import ANY_PORTS, Program
+from support.stalled import stalled_grpc, stalled_http
+from support.waiting import eventually
 
 JSON = {"Content-Type": "application/json"}
 
@@ -161,3 +165,68 @@ def test_several_frames_make_one_body_but_not_endless_ones(bench, encoding, comp
     assert collector.counters.spans.received == 2
     reply = collector.post(bytes(compress(b"x")) * 100_000, headers=headers)
     assert reply.status_code == 400 and b"20,000 compressed frames" in reply.content
+
+
+def outcomes(collector):
+    return eventually(lambda: {key: n for key, n in collector.handler.outcomes.copy().items() if n})
+
+
+@pytest.mark.parametrize(
+    ("encoding", "message", "outcome", "cause"),
+    [
+        (
+            "zstd",
+            bytes(cramjam.zstd.compress(request(span(1)))),
+            "malformed",
+            "must be gzip, deflate or none",
+        ),
+        ("gzip", gzip.compress(bytes(2000)), "too_large", "larger than max-request"),
+    ],
+    ids=["unsupported", "too large"],
+)
+def test_an_unsupported_grpc_compression_is_told_from_a_large_message(
+    bench, caplog, encoding, message, outcome, cause
+):
+    collector = bench(max_request="1KiB").serve()
+    assert export_gzipped(collector.grpc_address, message, encoding) != 0
+    assert outcomes(collector) == {("grpc", outcome): 1} and cause in caplog.text
+
+
+def test_a_senders_deadline_is_logged_and_counted_as_such(bench, caplog):
+    collector = bench().serve()
+    with stalled_grpc(collector, timeout=1):
+        assert outcomes(collector) == {("grpc", "cancelled"): 1}
+    assert "deadline passed" in caplog.text and collector.metrics()["requests_total.cancelled.grpc"] == 1
+
+
+@pytest.mark.parametrize(("transport", "stalled"), [("grpc", stalled_grpc), ("http", stalled_http)])
+def test_a_sender_that_hangs_up_is_counted_as_cancelled(bench, transport, stalled):
+    collector = bench().serve()
+    with stalled(collector):
+        eventually(lambda: collector.handler.capacity.requests)
+        time.sleep(0.3)
+    assert outcomes(collector) == {(transport, "cancelled"): 1}
+
+
+@pytest.mark.parametrize("path", ["/", "/v1/traces/v1/traces", "/healthz", "/%0A%1B[31m%3Cb%3E"])
+def test_a_post_to_a_wrong_path_is_logged_with_the_right_one(bench, caplog, path):
+    collector = bench().serve()
+    assert "OTEL_METRICS_EXPORTER=none" in collector.post(b"", "/v1/metrics").text
+    reply = collector.post(b"", f"{path}?key=hush")
+    assert (
+        reply.status_code == (405 if path == "/healthz" else 404)
+        and "text/plain" in reply.headers["Content-Type"]
+    )
+    line = caplog.messages[-1]
+    assert reply.text.strip() in line and "spans to /v1/traces and logs to /v1/logs" in line
+    assert line.isprintable() and "hush" not in line
+
+
+def test_an_unknown_grpc_method_is_logged_with_the_right_one(bench, caplog):
+    with (
+        grpc.insecure_channel(bench().serve().grpc_address) as channel,
+        pytest.raises(grpc.RpcError) as refusal,
+    ):
+        channel.unary_unary("/jaeger.api_v2.CollectorService/PostSpans")(b"", timeout=60)
+    assert refusal.value.code() == grpc.StatusCode.UNIMPLEMENTED
+    assert "PostSpans" in caplog.text and TRACES.service in caplog.text

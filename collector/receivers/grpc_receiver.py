@@ -17,7 +17,14 @@ from collector.network.reloading import Reloading
 from collector.otlp.requests import SIGNALS, Signal, TooLarge, Undecodable
 from collector.pipeline.backpressure import Busy
 from collector.receivers.credentials import Certificates
-from collector.receivers.handling import RETRY_AFTER_SECONDS, ExportHandler, Unauthenticated
+from collector.receivers.handling import (
+    RETRY_AFTER_SECONDS,
+    Cancelled,
+    ExportHandler,
+    Unauthenticated,
+    Unsupported,
+)
+from otel_bridge.errors import BridgeError
 
 _STOP_SECONDS = 2.0
 _WATCH_SECONDS = 0.5
@@ -28,6 +35,11 @@ _LARGEST_MESSAGE = 2**31 - 1
 _WINDOW_BYTES = 512 << 10
 # How long a call waits for memory before it is asked to retry.
 _ROOM_SECONDS = 1.0
+# A sender rounds its timeout up, so it gives up a little before the deadline that we see.
+_DEADLINE_SLACK_SECONDS = 0.2
+# A call that ends sooner than this was dead when it reached us.
+_AT_ONCE_SECONDS = 0.25
+_METHODS = " and ".join(f"{signal.subject} to /{signal.service}/Export" for signal in SIGNALS)
 
 
 class GrpcReceiver:
@@ -50,6 +62,7 @@ class GrpcReceiver:
         )
         self._health = _Health(is_ready)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        self._server.add_generic_rpc_handlers([_UnknownMethods(handler)])
         # The calls whose message has not arrived yet, and when each is given up.
         self._deadlines: dict[grpc.ServicerContext, float] = {}
         self._stopped = threading.Event()
@@ -86,11 +99,12 @@ class GrpcReceiver:
         return grpc.method_handlers_generic_handler(signal.service, {"Export": export})
 
     def _export(self, signal: Signal, messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
+        began = time.monotonic()
         authorization = next((v for key, v in context.invocation_metadata() if key == "authorization"), "")
         try:
             with self._handler.accept("grpc", str(authorization)) as reservation:
                 with reservation.unread_message(_ROOM_SECONDS):
-                    body = self._read(messages, context)
+                    body = self._read(messages, context, began)
                     reservation.hold(len(body), _ROOM_SECONDS)
                 response: bytes = self._handler.export(signal, body).SerializeToString()
                 return response
@@ -99,22 +113,36 @@ class GrpcReceiver:
             context.abort(grpc.StatusCode.UNAVAILABLE, str(busy))
         except Unauthenticated as error:
             context.abort(grpc.StatusCode.UNAUTHENTICATED, str(error))
+        except Cancelled as error:
+            context.abort(grpc.StatusCode.CANCELLED, str(error))
         except TooLarge as error:
             context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(error))
         except Undecodable as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
 
-    def _read(self, messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
+    def _read(self, messages: Iterator[bytes], context: grpc.ServicerContext, began: float) -> bytes:
         deadline = self._deadlines[context] = time.monotonic() + self._handler.body_seconds
         try:
             return next(messages)
         except (StopIteration, grpc.RpcError):
             if time.monotonic() > deadline:
                 raise Busy("the message did not arrive in time") from None
-            # gRPC has dropped the message and answered the sender itself, and does not tell us why.
-            raise TooLarge("the message is larger than max-request, damaged or cut off") from None
+            raise _why_unread(context, time.monotonic() - began) from None
         finally:
             del self._deadlines[context]
+
+
+def _why_unread(context: grpc.ServicerContext, seconds: float) -> BridgeError:
+    """gRPC has dropped the message and answered the sender itself, and does not tell us why."""
+    if context.time_remaining() < _DEADLINE_SLACK_SECONDS:
+        return Cancelled("the sender's deadline passed before its message had arrived: raise its timeout")
+    # A call forgets its peer when gRPC refuses its message, but not when it ends in any other way.
+    if not context.peer():
+        return TooLarge("the message is larger than max-request, or its compression is damaged")
+    # gRPC hides `grpc-encoding`, and ends a call at once if it does not know the value.
+    if seconds < _AT_ONCE_SECONDS:
+        return Unsupported("a gRPC call ended at its headers: its compression must be gzip, deflate or none")
+    return Cancelled("the sender cancelled the call before its message had arrived")
 
 
 def _server_credentials(tls: Reloading[Certificates]) -> grpc.ServerCredentials:
@@ -129,6 +157,16 @@ def _server_credentials(tls: Reloading[Certificates]) -> grpc.ServerCredentials:
         return None if in_use is before else configuration()
 
     return grpc.dynamic_ssl_server_credentials(configuration(), if_changed, in_use.client_ca is not None)
+
+
+class _UnknownMethods(grpc.GenericRpcHandler):
+    """Asked last. It logs the call, and leaves gRPC to answer UNIMPLEMENTED."""
+
+    def __init__(self, handler: ExportHandler) -> None:
+        self._handler = handler
+
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> None:
+        self._handler.misdirected(handler_call_details.method, _METHODS)
 
 
 def _retry_trailers(message: str) -> tuple[tuple[str, bytes], ...]:

@@ -25,9 +25,18 @@ class Unauthenticated(BridgeError):
     """The request lacks the receiver's token."""
 
 
+class Cancelled(BridgeError):
+    """The sender gave up before its request had arrived."""
+
+
+class Unsupported(Undecodable):
+    """The content type or compression is not one that we take."""
+
+
 OUTCOMES = {
     Busy: "retry",
     Unauthenticated: "unauthenticated",
+    Cancelled: "cancelled",
     TooLarge: "too_large",
     Undecodable: "malformed",
 }
@@ -63,11 +72,23 @@ class ExportHandler:
             if isinstance(error, Overloaded):
                 self._pipeline.clock.wait_for_retry()
             outcome = next(name for kind, name in OUTCOMES.items() if isinstance(error, kind))
-            self._pipeline.log.warn(f"request {outcome}", "refused a request: %s", printable(str(error)))
+            topic = f"request {type(error).__name__}"
+            self._pipeline.log.warn(topic, "refused a request: %s", printable(str(error)))
             raise
         finally:
             with self._counting:
                 self.outcomes[transport, outcome] += 1
+
+    def misdirected(self, target: str, right_ones: str) -> str:
+        """Logs a request for a path or method that we do not have, and returns what to tell its sender."""
+        # SDKs send metrics unasked, which must not hide a mistake with the spans.
+        if "metrics" in target:
+            topic, advice = "metrics", "set OTEL_METRICS_EXPORTER=none in the sender"
+        else:
+            topic, advice = "path", f"send {right_ones}"
+        message = f"nothing is received at {printable(target)}: {advice}"
+        self._pipeline.log.warn(f"request for {topic}", "refused a request: %s", message)
+        return message
 
     def too_large(self) -> TooLarge:
         return TooLarge(f"the request is larger than max-request, {self.settings.max_request:,} bytes")

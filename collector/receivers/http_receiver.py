@@ -16,13 +16,16 @@ from collector.otlp import json_reading
 from collector.otlp.requests import SIGNALS, Signal, TooLarge, Undecodable
 from collector.pipeline.backpressure import Busy
 from collector.receivers.capacity import Reservation
-from collector.receivers.handling import RETRY_AFTER_SECONDS, ExportHandler, Unauthenticated
+from collector.receivers.handling import (
+    RETRY_AFTER_SECONDS,
+    Cancelled,
+    ExportHandler,
+    Unauthenticated,
+    Unsupported,
+)
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
-
-
-class Unsupported(Undecodable):
-    """The content type or encoding is not one of OTLP's."""
+_ROUTES = " and ".join(f"{signal.subject} to {signal.route}" for signal in SIGNALS)
 
 
 class _Answer(NamedTuple):
@@ -35,6 +38,7 @@ class _Answer(NamedTuple):
 _ANSWERS = {
     Busy: _Answer(503, code_pb2.UNAVAILABLE, {"Retry-After": str(RETRY_AFTER_SECONDS)}),
     Unauthenticated: _Answer(401, code_pb2.UNAUTHENTICATED, {"WWW-Authenticate": "Bearer"}),
+    Cancelled: _Answer(400, code_pb2.CANCELLED, {}),
     Unsupported: _Answer(415, code_pb2.INVALID_ARGUMENT, {}),
     TooLarge: _Answer(413, code_pb2.RESOURCE_EXHAUSTED, {}),
     Undecodable: _Answer(400, code_pb2.INVALID_ARGUMENT, {}),
@@ -46,7 +50,9 @@ class HttpReceiver:
         self._handler = handler
         self._workers = ThreadPoolExecutor(handler.settings.max_concurrent_requests, "otel-bridge-http")
         # We inflate bodies ourselves, off the event loop and within the size limit.
-        self.app = web.Application(middlewares=[self._cors], handler_args={"auto_decompress": False})
+        self.app = web.Application(
+            middlewares=[self._explain_wrong_path, self._cors], handler_args={"auto_decompress": False}
+        )
         self.app.add_routes(web.post(signal.route, partial(self._receive, signal)) for signal in SIGNALS)
 
     async def _receive(self, signal: Signal, request: web.Request) -> web.Response:
@@ -62,7 +68,7 @@ class HttpReceiver:
                 export = partial(self._export, signal, body, reservation, is_json, encoding)
                 response = await asyncio.get_running_loop().run_in_executor(self._workers, export)
             return _reply(response, is_json, 200, {})
-        except (Busy, Unauthenticated, Undecodable) as error:
+        except (Busy, Cancelled, Unauthenticated, Undecodable) as error:
             status, code, headers = next(a for kind, a in _ANSWERS.items() if isinstance(error, kind))
             return _reply(status_pb2.Status(code=code, message=str(error)), is_json, status, headers)
 
@@ -79,7 +85,9 @@ class HttpReceiver:
                     chunks.append(chunk)
         except TimeoutError:
             raise Busy("the body did not arrive in time") from None
-        except (ConnectionError, web.RequestPayloadError, HttpProcessingError):
+        except ConnectionError:
+            raise Cancelled("the sender closed the connection before the body had arrived") from None
+        except (web.RequestPayloadError, HttpProcessingError):
             raise Undecodable("the body ended early") from None
         return b"".join(chunks)
 
@@ -101,6 +109,17 @@ class HttpReceiver:
         if plain is None:
             raise self._handler.too_large()
         return plain
+
+    @web.middleware
+    async def _explain_wrong_path(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.method != "POST" or not (error := request.match_info.http_exception):
+            return await handler(request)
+        # Without the query, which may hold a key.
+        message = self._handler.misdirected(request.rel_url.raw_path, _ROUTES)
+        headers = {"X-Content-Type-Options": "nosniff"}
+        if allowed := error.headers.get("Allow"):
+            headers["Allow"] = allowed
+        return web.Response(text=f"{message}\n", status=error.status, headers=headers)
 
     @web.middleware
     async def _cors(self, request: web.Request, handler: Handler) -> web.StreamResponse:
