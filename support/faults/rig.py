@@ -1,5 +1,6 @@
 """One collector, its server and its senders, on ports that stay the same across restarts."""
 
+import os
 import re
 import subprocess
 import sys
@@ -93,7 +94,7 @@ class Rig:
             time.sleep(after)
             process.kill()
 
-    def wait_for_none(self, *gauges: str) -> dict[str, float]:
+    def wait_for_none(self, *gauges: str, seconds: float = 900) -> dict[str, float]:
         """The metrics, once these are all 0 in one scrape."""
         metrics: dict[str, float] = {}
 
@@ -102,10 +103,15 @@ class Rig:
             metrics.update(self.collector.metrics())
             return not any(metrics[gauge] for gauge in gauges)
 
-        wait_until(are_zero, f"{' and '.join(gauges)} are 0")
+        wait_until(are_zero, f"{' and '.join(gauges)} are 0", seconds)
         return metrics
 
     def peak_megabytes(self) -> float:
         """The most that the running collector has had resident, by the kernel's own mark."""
         status = Path(f"/proc/{self.collector.process.pid}/status").read_text()
         return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) * 1024 / 1e6
+
+    def cpu_seconds(self) -> float:
+        """The running collector's user and system time."""
+        fields = Path(f"/proc/{self.collector.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

@@ -26,9 +26,12 @@ _REFUSALS = {
     **{str(status): Answer(status, b"no") for status in (500, 502, 503, 401, 403, 404)},
     "redirect": Answer(307, headers={"Location": "/sign-in"}),
     "200 with a page": Answer(200, *_PAGE),
+    "200 with an error": Answer(200, b'{"ok": false}'),
     "400 to everything": Answer(400, b'{"error": "bad request"}'),
     "413 to everything": Answer(413),
 }
+# In a mode that starts with this, the server takes the records and replies with the rest of the mode.
+REPLYING = "replying "
 FAULTS = ("slow", "reset after storing", "413 above 64 KiB", *_REFUSALS)
 
 
@@ -55,6 +58,9 @@ class _Server(RecordingBackend):
         self._say(f"took {steps}")
         if mode == "slow":
             time.sleep(TIMEOUT_SECONDS + 0.5)
+        if mode.startswith(REPLYING):
+            self._say(f"fault {mode}")
+            return Answer(200, mode.removeprefix(REPLYING).encode())
         receipt = Answer(200, json.dumps({"accepted": len(records), "rejected": []}).encode())
         return RESET if mode == "reset after storing" else receipt
 
