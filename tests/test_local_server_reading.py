@@ -49,10 +49,12 @@ def test_a_graph_reads_as_a_summary_and_steps_in_depth_first_order(served):
         "attempt_count": 5,
         "retry_count": 1,
         "error_count": 1,
+        "failed_step_count": 0,
         "in_flight": True,
         "closed": True,
         "records_lost": 3,
         "truncated": False,
+        "last_record_at": "2027-01-15T08:00:00.000Z",
         "revision": 1,
     }
     keys = ("path", "parent_path", "depth", "name", "attempt_grouping")

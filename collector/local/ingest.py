@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from collector.local.failures import REMOVE_RETRIED
 from collector.local.merging import Conflict, GraphUpdate
 from collector.local.refusals import Rejection
 from collector.local.schema import GRAPH_COLUMNS, ROW_BYTES, Attempt, Graph
@@ -37,6 +38,7 @@ def write(sql: sqlite3.Connection, records: Sequence[tuple[int, Record]], now: f
         except Conflict as conflict:
             conflicts.append(Rejection(index, "conflicting_record", str(conflict)))
     _save(sql, list(updates.values()), revision)
+    _save_failures(sql, list(updates.values()))
     return conflicts
 
 
@@ -90,6 +92,19 @@ def _save(sql: sqlite3.Connection, updates: Sequence[GraphUpdate], revision: int
     _over_rows(sql, "REPLACE INTO attempts (graph, path, attempt, document) {}", attempts)
     _over_rows(sql, "INSERT INTO contents (graph, content_id, revision, bytes) {}", contents)
     _over_rows(sql, "INSERT OR IGNORE INTO services (graph, service) {}", services)
+
+
+def _save_failures(sql: sqlite3.Connection, updates: Sequence[GraphUpdate]) -> None:
+    failures, to_judge = [], set()
+    for update in updates:
+        graph = update.graph
+        for attempt in update.changed_attempts() if graph.error_count else ():
+            if attempt.status == "error":
+                failures.append((graph.id, attempt.path, attempt.attempt, attempt.started_us))
+            if attempt.attempt or (attempt.status == "error" and graph.retry_count):
+                to_judge.add((graph.id, attempt.path))
+    _over_rows(sql, "REPLACE INTO failures (graph, path, attempt, started_us) {}", failures)
+    _over_rows(sql, REMOVE_RETRIED, list(to_judge))
 
 
 def _over_rows(sql: sqlite3.Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -15,6 +15,9 @@ from otel_bridge.log import printable
 
 DEFAULT_PAGE = 50
 MAX_PAGE = 1000
+# What `summary` takes.
+SUMMARY_COLUMNS = f"(SELECT count(*) FROM failures WHERE graph = id), {GRAPH_COLUMNS}"
+_HAS_FAILED_STEPS = "(error_count > 0 AND EXISTS (SELECT 1 FROM failures WHERE graph = id))"
 
 
 def moment_ms(text: str) -> int:
@@ -33,6 +36,7 @@ _FILTERS: dict[str, tuple[str, Callable[[str], object]]] = {
     "status": ("status = ?", one_of("ok", "error", IN_FLIGHT)),
     "has_retries": ("(retry_count > 0) = ?", switch),
     "has_errors": ("(error_count > 0) = ?", switch),
+    "has_failed_steps": (f"{_HAS_FAILED_STEPS} = ?", switch),
     "has_loss": ("(records_lost > 0 OR truncated) = ?", switch),
     "otel_trace_id": ("otel_trace_id = ?", str.lower),
     "session_id": ("session_id = ?", str),
@@ -43,6 +47,7 @@ _SORT_COLUMNS = {"started": "sort_ms", "duration": "sort_us"}
 _TOTALS = {
     "graphs": "1",
     "with_errors": "error_count > 0",
+    "with_failed_steps": _HAS_FAILED_STEPS,
     "with_retries": "retry_count > 0",
     "with_loss": "records_lost > 0 OR truncated",
     # In JSON text, only a key is followed by a bare quote and a colon.
@@ -61,12 +66,12 @@ def list_graphs(sql: sqlite3.Connection, query: Mapping[str, str]) -> dict[str, 
         condition += f" AND ({column}, id) < (?, ?)"
         arguments += given["cursor"]
     rows = sql.execute(
-        f"""SELECT {column} || '_' || id, {GRAPH_COLUMNS} FROM graphs WHERE {condition}
+        f"""SELECT {column} || '_' || id, {SUMMARY_COLUMNS} FROM graphs WHERE {condition}
         ORDER BY {column} DESC, id DESC LIMIT ?""",
         [*arguments, limit + 1],
     ).fetchall()
     return {
-        "traces": [summary(Graph(*row[1:])) for row in rows[:limit]],
+        "traces": [summary(row[1:]) for row in rows[:limit]],
         "next": rows[limit - 1][0] if len(rows) > limit else None,
     }
 
@@ -117,7 +122,9 @@ def list_services(sql: sqlite3.Connection) -> dict[str, Any]:
     return {"services": [service for (service,) in rows]}
 
 
-def summary(graph: Graph) -> dict[str, Any]:
+def summary(row: Sequence[Any]) -> dict[str, Any]:
+    failed_steps, graph = row[0], Graph(*row[1:])
+    last_record = datetime.fromtimestamp(graph.received_at, UTC).isoformat(timespec="milliseconds")
     return {
         "trace_id": graph.trace_id,
         "name": graph.name,
@@ -131,9 +138,11 @@ def summary(graph: Graph) -> dict[str, Any]:
         "attempt_count": graph.attempt_count,
         "retry_count": graph.retry_count,
         "error_count": graph.error_count,
+        "failed_step_count": failed_steps,
         "in_flight": graph.in_flight_count > 0,
         "closed": bool(graph.closed),
         "records_lost": graph.records_lost,
         "truncated": bool(graph.truncated),
+        "last_record_at": last_record.replace("+00:00", "Z"),
         "revision": graph.revision,
     }

@@ -4,8 +4,8 @@ import msgspec
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from collector.local.excerpts import service_in
 from collector.local.schema import IN_FLIGHT, Attempt, Graph
-from collector.local.span_entries import service_in
 from collector.local.validation import Record, Step, StepOpen, TraceClose, TraceOpen, Value
 from otel_bridge.records.paths import ROOT
 

@@ -4,31 +4,32 @@ import base64
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from itertools import groupby
+from itertools import chain, groupby, pairwise
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 
-from collector.local.listing import summary
+from collector.local.excerpts import Excerpts
+from collector.local.listing import SUMMARY_COLUMNS, summary
 from collector.local.refusals import Refusal
-from collector.local.schema import GRAPH_COLUMNS, Attempt, Graph
+from collector.local.schema import Attempt
 from collector.local.validation import Handle
 from otel_bridge.records.paths import ORDINAL_DIGITS
 
 
 def read_graph(sql: sqlite3.Connection, trace_id: str, since: int) -> dict[str, Any]:
     """The summary, and the steps that changed after the revision `since`."""
-    graph = _graph(sql, trace_id)
-    steps = list(_steps(sql, graph, since)) if graph.revision > since else []
-    return summary(graph) | {"steps": steps}
+    graph_id, *row = _of_graph(sql, trace_id, f"id, {SUMMARY_COLUMNS}")
+    graph = summary(row)
+    return graph | {"steps": list(_steps(sql, graph_id, since)) if graph["revision"] > since else []}
 
 
 def read_slot(sql: sqlite3.Connection, trace_id: str, path: str, attempt: int, slot: str) -> dict[str, Any]:
-    graph = _graph(sql, trace_id)
+    (graph_id,) = _of_graph(sql, trace_id, "id")
     row = sql.execute(
         "SELECT document FROM attempts WHERE graph = ? AND path = ? AND attempt = ?",
-        (graph.id, _hex_path(path), attempt),
+        (graph_id, _hex_path(path), attempt),
     ).fetchone()
     if row is None:
         raise Refusal(404, "not_found", "this trace has no such attempt")
@@ -37,7 +38,7 @@ def read_slot(sql: sqlite3.Connection, trace_id: str, path: str, attempt: int, s
     if handle is None:
         raise Refusal(404, "not_found", "this attempt has no such slot")
     row = sql.execute(
-        "SELECT bytes FROM contents WHERE graph = ? AND content_id = ?", (graph.id, handle.content_id)
+        "SELECT bytes FROM contents WHERE graph = ? AND content_id = ?", (graph_id, handle.content_id)
     ).fetchone()
     if row is None:
         return _handle(handle, arrived=False) | {"value": None}
@@ -45,35 +46,45 @@ def read_slot(sql: sqlite3.Connection, trace_id: str, path: str, attempt: int, s
     return _handle(handle, arrived=True) | {"value": shown.decode(errors="replace")}
 
 
-def _graph(sql: sqlite3.Connection, trace_id: str) -> Graph:
-    row = sql.execute(f"SELECT {GRAPH_COLUMNS} FROM graphs WHERE trace_id = ?", (trace_id,)).fetchone()
+def _of_graph(sql: sqlite3.Connection, trace_id: str, columns: str) -> list[Any]:
+    row = sql.execute(f"SELECT {columns} FROM graphs WHERE trace_id = ?", (trace_id,)).fetchone()
     if row is None:
         raise Refusal(404, "not_found", "no trace has this id")
-    return Graph(*row)
+    return list(row)
 
 
-def _steps(sql: sqlite3.Connection, graph: Graph, since: int) -> Iterator[dict[str, Any]]:
+def _steps(sql: sqlite3.Connection, graph_id: int, since: int) -> Iterator[dict[str, Any]]:
     # One row for all: fetching each row gives up the interpreter lock, which is slow to win back.
     documents, arrivals = sql.execute(
         """SELECT (SELECT group_concat(document) FROM attempts WHERE graph = :id),
             (SELECT group_concat('"' || content_id || '":' || revision) FROM contents WHERE graph = :id)""",
-        {"id": graph.id},
+        {"id": graph_id},
     ).fetchone()
     attempts = msgspec.json.decode(f"[{documents or ''}]", type=list[Attempt])
     content_revisions = msgspec.json.decode(f"{{{arrivals or ''}}}", type=dict[str, int])
     attempts.sort(key=attrgetter("path", "attempt"))
+    steps = (list(group) for _, group in groupby(attempts, attrgetter("path")))
+    changed = [tries for tries in steps if any(_changed(each, content_revisions, since) for each in tries)]
+    excerpts = Excerpts(sql, graph_id, list(chain.from_iterable(changed)))
     opaque = cache(_opaque_path)
-    for path, group in groupby(attempts, attrgetter("path")):
-        tries = list(group)
-        if any(_changed(attempt, content_revisions, since) for attempt in tries):
-            yield {
-                "path": opaque(path),
-                "parent_path": opaque(path[:-ORDINAL_DIGITS]) or None,
-                "depth": len(path) // ORDINAL_DIGITS - 1,
-                "name": tries[0].name,
-                "attempt_grouping": _grouping(tries),
-                "attempts": [_attempt(attempt, content_revisions) for attempt in tries],
-            }
+    for tries in changed:
+        path = tries[0].path
+        shown = [_attempt(attempt, content_revisions) | excerpts.of(attempt) for attempt in tries]
+        for later, (before, after) in zip(shown[1:], pairwise(map(_input_id, tries)), strict=True):
+            if before and after:
+                later["input_changed"] = before != after
+        yield {
+            "path": opaque(path),
+            "parent_path": opaque(path[:-ORDINAL_DIGITS]) or None,
+            "depth": len(path) // ORDINAL_DIGITS - 1,
+            "name": tries[0].name,
+            "attempt_grouping": _grouping(tries),
+            "attempts": shown,
+        }
+
+
+def _input_id(attempt: Attempt) -> str | None:
+    return attempt.slots["input"].content_id if "input" in attempt.slots else None
 
 
 def _changed(attempt: Attempt, content_revisions: Mapping[str, int], since: int) -> bool:

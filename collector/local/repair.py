@@ -5,6 +5,7 @@ import sqlite3
 
 import msgspec
 
+from collector.local import failures
 from collector.local.retention import TABLES
 from collector.local.schema import Attempt
 
@@ -22,6 +23,8 @@ def repair(sql: sqlite3.Connection, incomplete: set[str]) -> list[str]:
     for table, column in TABLES.items():
         sql.execute(f"DELETE FROM {table} WHERE {column} NOT IN (SELECT id FROM graphs)")
     sql.execute("INSERT OR IGNORE INTO services SELECT id, service FROM graphs")
+    for statement in failures.FILL:
+        sql.execute(statement)
     sql.execute(
         "UPDATE last_revision SET revision = max(revision, (SELECT coalesce(max(revision), 0) FROM graphs))"
     )

@@ -9,7 +9,7 @@ _MOST_BYTES_A_STEP = 4 << 20
 _MOST_SPARE_BYTES = 16 << 20
 _MOST_LOG_BYTES = 32 << 20
 # Each table, and its column that names the graph.
-TABLES = {"contents": "graph", "attempts": "graph", "services": "graph", "graphs": "id"}
+TABLES = {"contents": "graph", "attempts": "graph", "services": "graph", "failures": "graph", "graphs": "id"}
 
 # Each query gives its ids in one row: each fetched row releases the GIL, which is slow to get back.
 # The graph written last is kept until it expires, or one that outgrew the limit could not be read at all.

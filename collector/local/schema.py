@@ -7,10 +7,12 @@
 - A value is kept as bytes, once per graph. Its encoding is the handle's: the text `1` and the JSON `1`
   share a content id.
 - `services` has a graph's own service and that of each span entry among its values.
+- `failures` has the failed attempts that no retry has followed.
 """
 
 import msgspec
 
+from collector.local import failures
 from collector.local.validation import Handle, Slot
 
 MIGRATIONS = (
@@ -66,7 +68,7 @@ MIGRATIONS = (
         UNIQUE (graph, content_id)
     )
     """,
-    """
+    f"""
     -- Damaged tags must not stop a salvage.
     ALTER TABLE graphs ADD COLUMN session_id TEXT
         AS (CASE WHEN json_valid(tags) THEN json_extract(tags, '$."session.id"') END);
@@ -74,6 +76,15 @@ MIGRATIONS = (
     CREATE INDEX graphs_by_session ON graphs (session_id, sort_ms) WHERE session_id IS NOT NULL;
     CREATE INDEX graphs_by_duration ON graphs (sort_us);
     DROP INDEX graphs_by_service;
+
+    CREATE TABLE failures (
+        graph INTEGER NOT NULL,
+        path TEXT NOT NULL,
+        attempt INTEGER NOT NULL,
+        started_us INTEGER NOT NULL,
+        PRIMARY KEY (graph, path, attempt)
+    ) WITHOUT ROWID;
+    {";".join(failures.FILL)};
 
     CREATE TABLE services (
         graph INTEGER NOT NULL,

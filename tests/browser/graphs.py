@@ -15,12 +15,20 @@ def timed(start_ms, duration_ms):
 
 def with_slots(record, **contents):
     """The record after its values. Bytes are sent as text, and anything else as JSON."""
+    trace = record["trace_id"]
     values = {
-        slot: value(content) if isinstance(content, bytes) else value(json.dumps(content).encode(), "json")
+        slot: value(content, "text", trace)
+        if isinstance(content, bytes)
+        else value(json.dumps(content).encode(), "json", trace)
         for slot, content in contents.items()
     }
     slots = {slot: handle(each, size_bytes=len(each["value"].encode())) for slot, each in values.items()}
     return [*values.values(), record | {"slots": slots}]
+
+
+def span(**keys):
+    """A `logs` slot with only the span entry."""
+    return [{"type": "span", **keys}]
 
 
 def checkout():

@@ -1,5 +1,8 @@
 """Today's local server opens a released `records.db`, and answers as the release did."""
 
+import sqlite3
+from contextlib import closing
+
 import httpx
 import pytest
 
@@ -47,3 +50,29 @@ def test_stored_graphs_take_more_records(client):
     many = graphs[graph_id(calls.MANY_FAILURES)]
     assert (many["attempt_count"], many["error_count"]) == (37, 36)
     assert len(graphs) == len(REPLIES["/v1/traces"]["traces"]) + 1
+
+
+def test_stored_graphs_are_found_as_if_they_had_just_arrived(start, tmp_path):
+    """The released records have one service and no session, so one graph is given more."""
+    directory = restore("records.db", tmp_path / "data")
+    graph = graph_id(calls.MANY_FAILURES)
+    with closing(sqlite3.connect(directory / "records.db")) as sql, sql:
+        sql.execute("""UPDATE graphs SET tags = '{"session.id":"chat"}' WHERE trace_id = ?""", (graph,))
+        for number, value in enumerate([b'[{"service":"billing","type":"span"}]', b'[{"cut', b"\xff\0"]):
+            sql.execute(
+                "INSERT INTO contents SELECT id, ?, 1, ? FROM graphs WHERE trace_id = ?",
+                (number, value, graph),
+            )
+    old, new = (
+        start("serve", "--listen", "127.0.0.1:0", "--data-dir", folder, "--retention", "36500d").server_url
+        for folder in (directory, tmp_path / "new")
+    )
+
+    def found(url, **query):
+        graphs = httpx.get(f"{url}/v1/traces", params=query, trust_env=False).json()["traces"]
+        return {each["trace_id"]: each["failed_step_count"] for each in graphs}
+
+    httpx.post(f"{new}/v1/records", json=read_records("delivered.jsonl.gz"), trust_env=False)
+    for query in ({"sort": "duration"}, {"has_failed_steps": "true"}, {"service": "app"}):
+        assert found(old, **query) == found(new, **query) != {}, query
+    assert list(found(old, service="billing")) == list(found(old, session_id="chat")) == [graph]
