@@ -1,12 +1,17 @@
 """Traces with retries in them, and a count of their records that shares no code with the product."""
 
+import json
 import random
 import re
 from collections import Counter, defaultdict
 from itertools import count
 from urllib.parse import urlsplit
 
-from support.otlp import span
+from collector.history.conversion import Conversion
+from collector.otlp.requests import TRACES, split
+from otel_bridge.log import ThrottledLog
+from otel_bridge.settings import GraphSettings
+from support.otlp import request, span
 
 KEYS = (
     *("steps", "attempts", "failed_attempts", "retried", "recovered", "gave_up", "wasted_us"),
@@ -67,6 +72,19 @@ def random_spans(seed, traces=40, apart_ms=97_000):
         calls(trace := Trace(number, number * apart_ms), 1, 0)
         spans += [each for each in trace.spans() if draw.randrange(30)]  # Some never arrive.
     return spans
+
+
+def records_of(spans):
+    with Conversion(GraphSettings(), ThrottledLog()) as conversion:
+        conversion.add(split(TRACES, request(*spans)))
+        return [json.loads(line) for lines in conversion.record_lines() for line in lines.splitlines()]
+
+
+def counted(http, **query):
+    """The reply of /v1/retries, once no graph is left to count."""
+    while (reply := http.get("/v1/retries", params=query).raise_for_status().json())["uncounted"]:
+        pass
+    return reply
 
 
 def independent_count(graphs):

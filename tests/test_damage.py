@@ -19,6 +19,7 @@ from support import local_server as local
 from support.otlp import request, span
 from support.program import environment
 from support.waiting import eventually
+from tests.retry_traces import counted
 
 BLOCK = 4096
 WAY_OUT = "otel-bridge salvage --data-dir"
@@ -272,6 +273,17 @@ def test_a_salvage_removes_a_graph_with_damaged_tags_from_every_table(tmp_path):
     assert sql(file, "SELECT graph FROM attempts UNION SELECT graph FROM services") == [(1,)]
     with serving(tmp_path) as served:
         assert served.listed() == [1]
+
+
+@pytest.mark.parametrize("table", ["retry_shares", "retry_sums", "retry_subjects"])
+def test_a_salvage_counts_the_retries_again(tmp_path, table):
+    with serving(tmp_path) as served:
+        served.send(local.failed(), local.step(attempt=1, started_us=50))
+        before = counted(served.http)
+    zero_root(tmp_path / "records.db", table)
+    salvage(tmp_path / "records.db")
+    with serving(tmp_path) as served:
+        assert counted(served.http) == before and before["totals"]["wasted_us"] == 40
 
 
 def test_a_much_lower_retention_size_is_reached_between_requests_with_a_small_log(tmp_path, monkeypatch):

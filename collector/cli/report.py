@@ -10,7 +10,7 @@ from collector.history.files import find_sources
 from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.log import logger, printable
 from otel_bridge.settings import GraphSettings
-from otel_bridge.statistics.records import attempt_of, weight_of
+from otel_bridge.statistics.records import attempt_of, slots_needed, weight_of
 from otel_bridge.statistics.report import Report
 
 SUMMARY = "Say what retries cost in stored traces, and which are pointless."
@@ -46,7 +46,10 @@ class _Counting:
         for outline in outlines:
             tags = outline.opening.tags if outline.opening else {}
             completed = (record for record in outline.attempts.values() if record.kind == "step")
-            attempts = [attempt_of(step, outline.slot, tags) for step in completed]
+            attempts = [
+                attempt_of(step, {name: outline.slot(step, name) for name in slots_needed(step)}, tags)
+                for step in completed
+            ]
             self._report.add(outline.id, attempts, weight_of(tags))
 
     def print(self) -> None:

@@ -2,8 +2,6 @@
 
 import sqlite3
 from collections.abc import Sequence
-from itertools import chain
-from typing import Any
 
 import msgspec
 
@@ -11,9 +9,9 @@ from collector.local.failures import REMOVE_RETRIED
 from collector.local.merging import Conflict, GraphUpdate
 from collector.local.refusals import Rejection
 from collector.local.schema import GRAPH_COLUMNS, ROW_BYTES, Attempt, Graph
+from collector.local.statements import over_rows
 from collector.local.validation import Record, Step, StepOpen, Value
 
-_MOST_ROWS_A_STATEMENT = 512
 _decode_attempt = msgspec.json.Decoder(Attempt).decode
 _encode = msgspec.json.Encoder().encode
 
@@ -46,7 +44,7 @@ def _resume_stored_graphs(
     sql: sqlite3.Connection, records: Sequence[Record], revision: int
 ) -> dict[str, GraphUpdate]:
     trace_ids = list({(record.trace_id,) for record in records})
-    rows = _over_rows(sql, f"SELECT {GRAPH_COLUMNS} FROM graphs WHERE trace_id IN ({{}})", trace_ids)
+    rows = over_rows(sql, f"SELECT {GRAPH_COLUMNS} FROM graphs WHERE trace_id IN ({{}})", trace_ids)
     by_id = {graph.id: GraphUpdate(graph, revision) for graph in (Graph(*row) for row in rows)}
     updates = {update.graph.trace_id: update for update in by_id.values()}
 
@@ -65,12 +63,12 @@ def _resume_stored_graphs(
         WHERE EXISTS (SELECT 1 FROM attempts WHERE graph = column1 AND path = column2)"""
     held_contents = """SELECT graph, content_id FROM ({}) CROSS JOIN contents
         ON graph = column1 AND content_id = column2"""
-    for graph_id, document in _over_rows(sql, held_attempts, list(attempts)):
+    for graph_id, document in over_rows(sql, held_attempts, list(attempts)):
         attempt = _decode_attempt(document)
         by_id[graph_id].attempts[attempt.path, attempt.attempt] = attempt
-    for graph_id, path in _over_rows(sql, held_paths, list({key[:2] for key in attempts})):
+    for graph_id, path in over_rows(sql, held_paths, list({key[:2] for key in attempts})):
         by_id[graph_id].paths.add(path)
-    for graph_id, content_id in _over_rows(sql, held_contents, list(contents)):
+    for graph_id, content_id in over_rows(sql, held_contents, list(contents)):
         by_id[graph_id].content_ids.add(content_id)
     return updates
 
@@ -88,10 +86,12 @@ def _save(sql: sqlite3.Connection, updates: Sequence[GraphUpdate], revision: int
             graph.stored_bytes += ROW_BYTES + len(retained)
         services += [(graph.id, service) for service in update.services]
         graphs.append(msgspec.structs.astuple(graph))
-    _over_rows(sql, f"REPLACE INTO graphs ({GRAPH_COLUMNS}) {{}}", graphs)
-    _over_rows(sql, "REPLACE INTO attempts (graph, path, attempt, document) {}", attempts)
-    _over_rows(sql, "INSERT INTO contents (graph, content_id, revision, bytes) {}", contents)
-    _over_rows(sql, "INSERT OR IGNORE INTO services (graph, service) {}", services)
+    over_rows(sql, f"REPLACE INTO graphs ({GRAPH_COLUMNS}) {{}}", graphs)
+    over_rows(sql, "REPLACE INTO attempts (graph, path, attempt, document) {}", attempts)
+    over_rows(sql, "INSERT INTO contents (graph, content_id, revision, bytes) {}", contents)
+    over_rows(sql, "INSERT OR IGNORE INTO services (graph, service) {}", services)
+    changed = [(update.graph.id,) for update in updates if update.graph.revision == revision]
+    over_rows(sql, "INSERT OR IGNORE INTO uncounted (graph) {}", changed)
 
 
 def _save_failures(sql: sqlite3.Connection, updates: Sequence[GraphUpdate]) -> None:
@@ -103,23 +103,5 @@ def _save_failures(sql: sqlite3.Connection, updates: Sequence[GraphUpdate]) -> N
                 failures.append((graph.id, attempt.path, attempt.attempt, attempt.started_us))
             if attempt.attempt or (attempt.status == "error" and graph.retry_count):
                 to_judge.add((graph.id, attempt.path))
-    _over_rows(sql, "REPLACE INTO failures (graph, path, attempt, started_us) {}", failures)
-    _over_rows(sql, REMOVE_RETRIED, list(to_judge))
-
-
-def _over_rows(sql: sqlite3.Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> list[Any]:
-    """Runs a statement with the rows as a VALUES clause in place of `{}`.
-
-    `executemany` gives up the interpreter lock for every row, and beside a busy collector thread it
-    takes milliseconds to get it back. Sizes are powers of two, so that few statements are cached.
-    """
-    results: list[Any] = []
-    done = 0
-    while done < len(rows):
-        width = len(rows[0])
-        most = sql.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // width
-        taken = 1 << (min(len(rows) - done, most, _MOST_ROWS_A_STATEMENT).bit_length() - 1)
-        clause = "VALUES " + ",".join([f"({','.join('?' * width)})"] * taken)
-        results += sql.execute(statement.format(clause), list(chain.from_iterable(rows[done : done + taken])))
-        done += taken
-    return results
+    over_rows(sql, "REPLACE INTO failures (graph, path, attempt, started_us) {}", failures)
+    over_rows(sql, REMOVE_RETRIED, list(to_judge))

@@ -43,6 +43,7 @@ _FILTERS: dict[str, tuple[str, Callable[[str], object]]] = {
     "since": ("sort_ms >= ?", moment_ms),
     "until": ("sort_ms < ?", moment_ms),
 }
+_PARSERS = {name: parse for name, (_, parse) in _FILTERS.items()}
 _SORT_COLUMNS = {"started": "sort_ms", "duration": "sort_us"}
 _TOTALS = {
     "graphs": "1",
@@ -56,7 +57,7 @@ _TOTALS = {
 
 
 def list_graphs(sql: sqlite3.Connection, query: Mapping[str, str]) -> dict[str, Any]:
-    given = _parse(query, limit=count, cursor=_position, sort=one_of(*_SORT_COLUMNS))
+    given = parse_query(query, limit=count, cursor=_position, sort=one_of(*_SORT_COLUMNS), **_PARSERS)
     limit, column = (
         min(given.get("limit", DEFAULT_PAGE), MAX_PAGE),
         _SORT_COLUMNS[given.get("sort", "started")],
@@ -78,14 +79,13 @@ def list_graphs(sql: sqlite3.Connection, query: Mapping[str, str]) -> dict[str, 
 
 def count_graphs(sql: sqlite3.Connection, query: Mapping[str, str]) -> dict[str, Any]:
     """Apart from the list, since it reads the row of every graph that matches."""
-    condition, arguments = _matching(_parse(query))
+    condition, arguments = _matching(parse_query(query, **_PARSERS))
     counts = ", ".join(f"count(*) FILTER (WHERE {counted})" for counted in _TOTALS.values())
     row = sql.execute(f"SELECT {counts} FROM graphs WHERE {condition}", arguments).fetchone()
     return dict(zip(_TOTALS, row, strict=True))
 
 
-def _parse(query: Mapping[str, str], **options: Callable[[str], object]) -> dict[str, Any]:
-    parsers = options | {name: parse for name, (_, parse) in _FILTERS.items()}
+def parse_query(query: Mapping[str, str], **parsers: Callable[[str], object]) -> dict[str, Any]:
     given = {}
     for parameter, written in query.items():
         try:

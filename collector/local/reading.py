@@ -66,7 +66,7 @@ def _steps(sql: sqlite3.Connection, graph_id: int, since: int) -> Iterator[dict[
     steps = (list(group) for _, group in groupby(attempts, attrgetter("path")))
     changed = [tries for tries in steps if any(_changed(each, content_revisions, since) for each in tries)]
     excerpts = Excerpts(sql, graph_id, list(chain.from_iterable(changed)))
-    opaque = cache(_opaque_path)
+    opaque = cache(opaque_path)
     for tries in changed:
         path = tries[0].path
         shown = [_attempt(attempt, content_revisions) | excerpts.of(attempt) for attempt in tries]
@@ -122,7 +122,7 @@ def _handle(handle: Handle, *, arrived: bool) -> dict[str, Any]:
     return {"state": state, "encoding": handle.encoding, "size_bytes": handle.size_bytes}
 
 
-def _opaque_path(hex_path: str) -> str:
+def opaque_path(hex_path: str) -> str:
     return base64.b32encode(bytes.fromhex(hex_path)).decode().rstrip("=")
 
 

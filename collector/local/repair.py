@@ -7,6 +7,7 @@ import msgspec
 
 from collector.local import failures
 from collector.local.retention import TABLES
+from collector.local.retries import sums
 from collector.local.schema import Attempt
 
 
@@ -28,6 +29,7 @@ def repair(sql: sqlite3.Connection, incomplete: set[str]) -> list[str]:
     sql.execute(
         "UPDATE last_revision SET revision = max(revision, (SELECT coalesce(max(revision), 0) FROM graphs))"
     )
+    sums.start_over(sql)
     losses = []
     for number, table, noun in ((graphs, "graphs", "graphs"), (values, "contents", "values")):
         if table in incomplete:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+from collector.local.retries import sums
 from collector.storage.database import Database
 
 _GRAPHS_A_STEP = 512
@@ -9,7 +10,14 @@ _MOST_BYTES_A_STEP = 4 << 20
 _MOST_SPARE_BYTES = 16 << 20
 _MOST_LOG_BYTES = 32 << 20
 # Each table, and its column that names the graph.
-TABLES = {"contents": "graph", "attempts": "graph", "services": "graph", "failures": "graph", "graphs": "id"}
+TABLES = {
+    "contents": "graph",
+    "attempts": "graph",
+    "services": "graph",
+    "failures": "graph",
+    "uncounted": "graph",
+    "graphs": "id",
+}
 
 # Each query gives its ids in one row: each fetched row releases the GIL, which is slow to get back.
 # The graph written last is kept until it expires, or one that outgrew the limit could not be read at all.
@@ -52,6 +60,7 @@ def remove_some(database: Database, expired_before: float, budget: RetentionBudg
     if chosen == "[]":
         return False
     with database.transaction() as sql:
+        sums.remove(sql, chosen)
         for table, column in TABLES.items():
             sql.execute(f"DELETE FROM {table} WHERE {column} IN (SELECT value FROM json_each(?))", (chosen,))
     return True

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ from aiohttp import web
 
 from collector.local import batches, listing, reading
 from collector.local.refusals import Refusal
+from collector.local.retries import answers
 from collector.local.store import Store
 from collector.local.validation import FORMAT_VERSIONS
 
@@ -30,6 +32,8 @@ class Api:
             web.get(trace, self._trace),
             web.get(trace + "/steps/{path}/attempts/{attempt:" + _NUMBER + "}/slots/{slot}", self._slot),
             web.get("/v1/totals", self._totals),
+            web.get("/v1/retries", self._retries),
+            web.get("/v1/retries/operation", self._operation),
             web.get("/v1/services", self._services),
             web.get("/v1/status", self._status),
         ]
@@ -69,6 +73,12 @@ class Api:
         named = request.match_info
         place = (named["trace_id"].lower(), named["path"], int(named["attempt"]), named["slot"])
         return _json(await self._store.read(lambda sql: reading.read_slot(sql, *place)))
+
+    async def _retries(self, request: web.Request) -> web.Response:
+        return _json(await self._store.read_retries(partial(answers.report, dict(request.query))))
+
+    async def _operation(self, request: web.Request) -> web.Response:
+        return _json(await self._store.read_retries(partial(answers.operation, dict(request.query))))
 
     async def _services(self, request: web.Request) -> web.Response:
         return _json(await self._store.read(listing.list_services))

@@ -8,6 +8,7 @@
   share a content id.
 - `services` has a graph's own service and that of each span entry among its values.
 - `failures` has the failed attempts that no retry has followed.
+- `uncounted` has the graphs that changed since the `retry_` tables took them in: see `retries/sums.py`.
 """
 
 import msgspec
@@ -96,7 +97,46 @@ MIGRATIONS = (
         FROM (SELECT graph, CAST(bytes AS TEXT) AS logs FROM contents)
         WHERE CASE WHEN logs LIKE '[%' AND json_valid(logs)
             THEN json_extract(logs, '$[0].type') = 'span' AND json_type(logs, '$[0].service') = 'text' END;
-    CREATE INDEX services_by_name ON services (service)
+    CREATE INDEX services_by_name ON services (service);
+
+    CREATE TABLE uncounted (graph INTEGER PRIMARY KEY);
+    INSERT INTO uncounted SELECT id FROM graphs;
+
+    CREATE TABLE retry_subjects (
+        id INTEGER PRIMARY KEY,
+        kind TEXT NOT NULL,
+        key TEXT NOT NULL UNIQUE,
+        shares INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX unused_retry_subjects ON retry_subjects (id) WHERE shares = 0;
+
+    CREATE TABLE retry_shares (
+        graph INTEGER NOT NULL,
+        subject INTEGER NOT NULL,
+        sort_ms INTEGER NOT NULL,
+        weight REAL NOT NULL,
+        steps REAL, attempts REAL, failed_attempts REAL, retried REAL, recovered REAL, gave_up REAL,
+        wasted_us REAL, input_tokens REAL, output_tokens REAL, wasted_tokens REAL,
+        retries REAL, steps_against REAL,
+        example TEXT, path TEXT, calls INTEGER, layer_attempts TEXT,
+        PRIMARY KEY (graph, subject)
+    ) WITHOUT ROWID;
+    CREATE INDEX retry_examples ON retry_shares (
+        subject, sort_ms, weight, retried, recovered, gave_up, wasted_us, wasted_tokens,
+        example, path, calls, layer_attempts
+    ) WHERE example IS NOT NULL;
+
+    CREATE TABLE retry_sums (
+        shift INTEGER NOT NULL,
+        period INTEGER NOT NULL,
+        subject INTEGER NOT NULL,
+        steps REAL, attempts REAL, failed_attempts REAL, retried REAL, recovered REAL, gave_up REAL,
+        wasted_us REAL, input_tokens REAL, output_tokens REAL, wasted_tokens REAL,
+        retries REAL, steps_against REAL, graphs REAL,
+        weighed_shares INTEGER, unweighed_retries INTEGER, shares INTEGER,
+        PRIMARY KEY (shift, period, subject)
+    ) WITHOUT ROWID;
+    CREATE INDEX empty_retry_sums ON retry_sums (shift) WHERE shares = 0
     """,
 )
 

@@ -21,6 +21,7 @@ from otel_bridge.errors import SettingError
 from otel_bridge.log import logger
 
 _SWEEP_SECONDS = 60.0
+_COUNT_SECONDS = 0.5
 _LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -43,7 +44,7 @@ class LocalServer:
             )
             app.add_routes(Api(self._store, describe_collector).routes())
             app.add_routes(viewer_routes())
-            app.cleanup_ctx.append(self._sweeping)
+            app.cleanup_ctx.append(self._in_background)
             self._web = WebServer(app, settings.listen)
         except BaseException:
             self._store.close()
@@ -62,19 +63,24 @@ class LocalServer:
             self._web.stop()
             self._store.close()
 
-    async def _sweeping(self, app: web.Application) -> AsyncIterator[None]:
-        """Requests sweep as they go; this is for a server that gets none."""
-
+    async def _in_background(self, app: web.Application) -> AsyncIterator[None]:
         async def sweep_forever() -> None:
+            """Requests sweep as they go; this is for a server that gets none."""
             while True:
                 await self._store.sweep()
                 await asyncio.sleep(_SWEEP_SECONDS)
 
-        task = asyncio.create_task(sweep_forever())
+        async def count_forever() -> None:
+            while True:
+                if not await self._store.count_retries():
+                    await asyncio.sleep(_COUNT_SECONDS)
+
+        tasks = [asyncio.create_task(job()) for job in (sweep_forever, count_forever)]
         yield
-        task.cancel()
-        with suppress(asyncio.CancelledError):
-            await task
+        for task in tasks:
+            task.cancel()
+            with suppress(asyncio.CancelledError):
+                await task
 
 
 def _token(settings: ServerSettings) -> str | None:

@@ -1,7 +1,9 @@
 """The records database, and the one thread that may touch it."""
 
 import asyncio
+import math
 import sqlite3
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,6 +14,7 @@ import msgspec
 
 from collector.local import batches, ingest, retention
 from collector.local.refusals import Refusal
+from collector.local.retries import counting
 from collector.local.schema import MIGRATIONS
 from collector.local.settings import ServerSettings
 from collector.local.validation import validate
@@ -20,6 +23,11 @@ from collector.storage.database import Database
 from otel_bridge.log import ThrottledLog
 
 FILE_NAME = "records.db"
+
+# A graph that is still open is counted once it has been quiet this long, or when a reader asks.
+_QUIET_SECONDS = 10.0
+# A reader waits this long for graphs to be counted, and is told how many are left.
+_MOST_COUNTING_SECONDS = 0.25
 
 Query = Callable[[sqlite3.Connection], dict[str, Any]]
 
@@ -44,6 +52,21 @@ class Store:
 
     async def read(self, query: Query) -> bytes:
         return await asyncio.wrap_future(self._worker.submit(self._answer, lambda: self._read(query)))
+
+    async def read_retries(self, query: Callable[[sqlite3.Connection, float], dict[str, Any]]) -> bytes:
+        """The query is also given the time."""
+
+        def count_and_query(sql: sqlite3.Connection) -> dict[str, Any]:
+            deadline = time.monotonic() + _MOST_COUNTING_SECONDS
+            while self._count(quiet_since=math.inf) and time.monotonic() < deadline:
+                pass
+            return query(sql, self._clock())
+
+        return await self.read(count_and_query)
+
+    async def count_retries(self) -> bool:
+        """Takes one step, and says whether there may be more to count."""
+        return await asyncio.wrap_future(self._worker.submit(self._count, self._clock() - _QUIET_SECONDS))
 
     async def sweep(self) -> None:
         await asyncio.wrap_future(self._worker.submit(self._sweep))
@@ -80,6 +103,26 @@ class Store:
     def _read(self, query: Query) -> bytes:
         self._sweep()
         return msgspec.json.encode(query(self._database.connection))
+
+    def _count(self, quiet_since: float) -> bool:
+        database = self._database
+        if database.damage:
+            return False
+        try:
+            used_before = database.used_bytes()
+            counted = counting.count_some(database, quiet_since, self._log)
+        except Exception as error:
+            # What was counted can still be read, and the next step tries again.
+            with suppress(Damaged):
+                database.diagnose(error)
+                is_ours = not isinstance(error, sqlite3.Error)
+                self._log.warn(
+                    "count", "cannot count retries in %s: %s", database.file, error, exc_info=is_ours
+                )
+            return False
+        if counted:
+            self._sweep(down_to=used_before)
+        return counted
 
     def _sweep(self, down_to: int | None = None) -> None:
         """Takes one step, and queues the next behind the requests that wait.

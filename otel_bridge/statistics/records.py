@@ -1,6 +1,6 @@
 """Reads attempts and a graph's weight back from records, which may be another producer's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 from otel_bridge.conventions.usage import Usage
@@ -30,13 +30,15 @@ def slots_needed(step: Completion) -> tuple[str, ...]:
     return ("logs", "input") if step.name in BARE_NAMES else ("logs",)
 
 
-def attempt_of(step: Completion, slot: Callable[[Any, str], Any], tags: Mapping[str, str]) -> PlacedAttempt:
-    """`slot(step, name)` gives a slot's value, or None. With no span entry, the service is the graph's."""
-    logs, *inputs = (slot(step, name) for name in slots_needed(step))
+def attempt_of(step: Completion, slots: Mapping[str, Any], tags: Mapping[str, str]) -> PlacedAttempt:
+    """`slots` has the values of `slots_needed`. With no span entry, the service is the graph's."""
+    logs = slots.get("logs")
     entry = _object(logs[0]) if type(logs) is list and logs else {}
     if entry.get("type") != "span":
         entry = {"service": tags.get("service.name")}
-    attributes = _object(inputs[0]) | _object(entry.get("attributes")) if inputs else {}
+    attributes = (
+        _object(slots.get("input")) | _object(entry.get("attributes")) if step.name in BARE_NAMES else {}
+    )
     return PlacedAttempt(
         operation_of(entry.get("service"), step.name, attributes),
         step.path,

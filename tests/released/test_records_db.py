@@ -8,6 +8,7 @@ import pytest
 
 from tests.released import calls
 from tests.released.stored import graph_id, read_json, read_records, restore
+from tests.retry_traces import counted
 
 REPLIES = read_json("replies.json.gz")
 
@@ -33,6 +34,19 @@ def test_every_route_gives_the_released_reply(client):
     for route, released in REPLIES.items():
         assert without_new_keys(client.get(route).json(), released) == released, route
     assert client.get("/").headers["Content-Type"].startswith("text/html")
+
+
+def test_stored_graphs_are_in_the_retry_report(client):
+    reply = counted(client)
+    graphs = [REPLIES[f"/v1/traces/{graph['trace_id']}"] for graph in REPLIES["/v1/traces"]["traces"]]
+    steps = [
+        [a for a in step["attempts"] if a["status"] != "in_flight"] for g in graphs for step in g["steps"]
+    ]
+    totals = reply["totals"]
+    assert (totals["steps"], totals["attempts"]) == (sum(map(bool, steps)), sum(map(len, steps)))
+    assert totals["retried"] == sum(len(attempts) > 1 for attempts in steps) > 0
+    costliest = {key: reply["operations"][0][key] for key in ("service", "name")}
+    assert client.get("/v1/retries/operation", params=costliest).json()["traces"]
 
 
 def test_stored_graphs_take_more_records(client):

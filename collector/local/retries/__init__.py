@@ -1,0 +1,1 @@
+"""The retry report over stored graphs: `counting` gives each graph's shares, and `sums` adds them up."""
