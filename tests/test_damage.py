@@ -69,6 +69,14 @@ def zero_inside(file, table):
     sql(file, f"UPDATE {table} SET body = ? WHERE rowid = ?", damaged, row)
 
 
+def garble_text(file, table):
+    sql(file, f"UPDATE {table} SET graph_id = CAST(x'ff1b' AS TEXT) WHERE id = 3")
+
+
+def garble_number(file, table):
+    sql(file, f"UPDATE {table} SET records = 'x' WHERE id = 3")
+
+
 def salvage(file):
     assert main(["salvage", "--data-dir", str(file.parent)]) == 0
 
@@ -89,6 +97,8 @@ def finish(collector):
     [
         (zero_root, "outbox"),
         (zero_inside, "outbox"),
+        (garble_text, "outbox"),
+        (garble_number, "outbox"),
         (zero_root, "chunks"),
         (zero_inside, "chunks"),
         (zero_root, "traces"),

@@ -89,10 +89,14 @@ def migrate(connection: sqlite3.Connection, migrations: Sequence[str]) -> None:
 
 def describe_error(error: Exception, directory: Path) -> str:
     """SQLite reports some writes to a full disk as I/O errors, or as a file that cannot be opened."""
-    is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-    with suppress(OSError):
-        is_full = is_full or shutil.disk_usage(directory).free < _FULL_BELOW_BYTES
+    is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or _is_full(directory)
     return f"the disk is full: free some space in {directory} ({error})" if is_full else str(error)
+
+
+def _is_full(directory: Path) -> bool:
+    with suppress(OSError):
+        return shutil.disk_usage(directory).free < _FULL_BELOW_BYTES
+    return False
 
 
 def _configure(connection: sqlite3.Connection, journal_mode: str, synchronous: str) -> None:
@@ -182,6 +186,10 @@ class Database:
         """Raises `Damaged` if damage is what caused the error."""
         if is_corruption(error):
             self.mark_damaged(str(error))
+        elif getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+            # A garbled row can claim to be larger than any file.
+            if self.file and not _is_full(self.file.parent):
+                self.check()
         elif not isinstance(error, BridgeError | OSError | MemoryError | sqlite3.OperationalError):
             # SQLite reads a zeroed row as one of NULLs, which can fail anywhere.
             self.check()

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import lz4.block
+import msgspec
 
 from collector.storage.damage import Damaged
 from collector.storage.rejected import RejectedRecords
@@ -67,12 +68,16 @@ class StoredOutbox:
             return []
         query = "SELECT id, graph_id, records, size FROM outbox WHERE id > ? ORDER BY id LIMIT ?"
         with store.locked():
-            entries = list(map(EntryInfo._make, store.run(query, after, limit)))
-            if not (entries or after) and store.counters.records.waiting:
+            rows = store.run(query, after, limit)
+            if not (rows or after) and store.counters.records.waiting:
                 store.mark_damaged("records are missing from the outbox")
-        # SQLite reads a zeroed row as one of NULLs with the id 0, and may then miss its neighbours.
-        if any(info.id <= after or info.size is None for info in entries):
-            store.mark_damaged("a row of the outbox is blank")
+        try:
+            entries = msgspec.convert(rows, list[EntryInfo])
+        except msgspec.ValidationError:
+            # SQLite reads a zeroed row as one of NULLs.
+            store.mark_damaged("a row of the outbox is blank or garbled")
+        if any(info.id <= after for info in entries):
+            store.mark_damaged("the rows of the outbox are out of order")
         return entries
 
     def read(self, batch: Sequence[EntryInfo]) -> bytes:

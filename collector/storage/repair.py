@@ -65,6 +65,7 @@ def _state(sql: sqlite3.Connection) -> tuple[StoreCounters | None, float]:
 
 def _repair_outbox(sql: sqlite3.Connection, found: StoreCounters) -> None:
     """A damaged entry is emptied. Its records count in its graph's `records_lost`, like rejected ones."""
+    sql.execute("DELETE FROM outbox WHERE typeof(graph_id) != 'text' OR typeof(records) != 'integer'")
     damaged = []
     for entry, records, size, body in sql.execute("SELECT id, records, size, body FROM outbox"):
         with suppress(*_UNDECODABLE):

@@ -132,6 +132,8 @@ class Store:
             try:
                 return action()
             except sqlite3.Error as error:
+                if str(error).startswith("Could not decode to UTF-8"):  # Python gives it no code.
+                    self.mark_damaged("stored text is not UTF-8")
                 self._database.diagnose(error)
                 raise
 
