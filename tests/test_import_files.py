@@ -263,10 +263,10 @@ def test_the_summary_gives_loss_by_reason(files):
     body = request(span(1), span(1), span(2, 9), span(6, 1), *twins, *tries)
     err = files.convert(body, request(log(7, "x")), flags=["--filter-names", "s6"]).err
     assert [line[20:] for line in err.splitlines()] == [
-        "INFO read 8 spans and 1 log record: 5 attempts in 1 graph, 1 retry",
+        "INFO read 8 spans and 1 log record of 1 trace: 5 attempts in 1 graph, 1 retry",
         "INFO 1 duplicate span skipped",
         "INFO 1 span filtered: a filter matched them",
-        "WARNING 1 span missing: named as a parent, but in no file",
+        "WARNING 1 span missing: named as a parent, but not in the input",
         "WARNING 1 span lost: another span of the trace has the same id",
         "WARNING 1 log record left out: they belong to no span that arrived",
     ]

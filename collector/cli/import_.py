@@ -1,22 +1,36 @@
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from collector.cli import file_run
 from collector.cli.flags import Given
-from collector.history.files import find_sources
-from collector.history.sending import ImportSettings, RejectionKeeper, Sender
+from collector.history.checkpoint import Checkpoint
+from collector.history.live_graphs import GuardedSender
+from collector.history.selection import SelectionSettings
+from collector.history.sending import ImportSettings, RejectionKeeper
 from collector.storage.settings import DataSettings, StoreSettings
-from otel_bridge.settings import DeliverySettings, GraphSettings
+from otel_bridge.settings import DeliverySettings
 
-SUMMARY = "Turn trace files into records, and send them to the backend."
-SETTINGS = (DeliverySettings, ImportSettings, DataSettings, GraphSettings)
+SUMMARY = "Turn the traces of files or stores into records, and send them to the backend."
+SETTINGS = (DeliverySettings, DataSettings, *file_run.SETTINGS)
 add_operands = file_run.add_operands
 
 
 def run(given: Given) -> int:
-    settings, sources = given.settings(GraphSettings), find_sources(given.arguments.files)
-    keeper = RejectionKeeper(given.settings(DataSettings).directory, given.settings(StoreSettings).max_disk)
-    sender = Sender(given.settings(DeliverySettings), given.settings(ImportSettings), keeper.keep)
-    with closing(keeper), closing(sender):
+    source, delivery = file_run.Input(given), given.settings(DeliverySettings)
+    directory = given.settings(DataSettings).directory
+    keeper = RejectionKeeper(directory, given.settings(StoreSettings).max_disk)
+    sender = GuardedSender(delivery, given.settings(ImportSettings), keeper.keep)
+    checkpoint = None
+    with ExitStack() as stack:
+        if source.stores:
+            # Credentials may choose a tenant, at either end.
+            reading = source.stores, source.files, source.source_settings, given.settings(SelectionSettings)
+            writing = delivery.endpoint, delivery.headers, delivery.api_key, delivery.api_key_file
+            checkpoint = Checkpoint(directory, (reading, source.graph_settings, writing), sender)
+            stack.callback(checkpoint.say_if_kept)
+        stack.enter_context(closing(keeper))
+        stack.enter_context(closing(sender))
         sender.warn_if_unreachable()
-        succeeded = file_run.run_over(sources, settings, sender.send, prints=False, finish=sender.finish)
+        succeeded = file_run.run_over(
+            source, sender.send, prints=False, finish=sender.finish, checkpoint=checkpoint
+        )
     return 0 if succeeded else 1

@@ -3,11 +3,9 @@ from dataclasses import dataclass
 from collector.cli import file_run
 from collector.cli.display.terminal import escape_what_stdout_cannot_show
 from collector.cli.flags import Given
-from collector.history.files import find_sources
 from otel_bridge.configuration import setting, switch
-from otel_bridge.settings import GraphSettings
 
-SUMMARY = "Draw trace files as trees in the terminal."
+SUMMARY = "Draw the traces of files or stores as trees in the terminal."
 
 
 @dataclass(frozen=True)
@@ -15,7 +13,7 @@ class ShowSettings:
     why: bool = setting(False, switch, "say why each retry was grouped, and why each near miss was not")
 
 
-SETTINGS = (ShowSettings, GraphSettings)
+SETTINGS = (ShowSettings, *file_run.SETTINGS)
 add_operands = file_run.add_operands
 
 
@@ -23,12 +21,11 @@ def run(given: Given) -> int:
     # It loads rich, which the other commands can do without.
     from collector.cli.display.drawing import Drawing
 
-    settings, sources = given.settings(GraphSettings), find_sources(given.arguments.files)
+    source = file_run.Input(given)
     escape_what_stdout_cannot_show()
     drawing = Drawing()
     succeeded = file_run.run_over(
-        sources,
-        settings,
+        source,
         drawing.draw,
         prints=True,
         explains=given.settings(ShowSettings).why,

@@ -4,16 +4,18 @@ from collections.abc import Iterator, Sequence
 from typing import Self
 
 from collector.history.formats import records
-from collector.otlp.requests import ParsedRequest
+from collector.history.selection import EVERYTHING, Selection
+from collector.otlp.requests import TRACES, ParsedRequest, unpack_groups
 from collector.pipeline.admission import Admission
 from collector.pipeline.placer import Placer
 from collector.storage.budget import DiskBudget
 from collector.storage.settings import StoreSettings
 from collector.storage.spool import Spool
 from collector.storage.store import Store
+from collector.storage.traces import StoredTrace, TraceRow, Traces
 from otel_bridge.assembly.assembler import Assembler
 from otel_bridge.assembly.outbox_entries import OutboxEntry
-from otel_bridge.counters import Counters, RecordCounters
+from otel_bridge.counters import CounterGroup, Counters, RecordCounters
 from otel_bridge.delivery.outbox import trace_close
 from otel_bridge.log import ThrottledLog
 from otel_bridge.settings import GraphSettings, WaitSettings
@@ -22,8 +24,22 @@ _UNBOUNDED = 1 << 60
 _ADMIT_BYTES = 4 << 20
 
 
+class TraceCounters(CounterGroup):
+    read: int = 0
+    not_selected: int = 0
+
+
 class Conversion:
-    def __init__(self, settings: GraphSettings, log: ThrottledLog, *, explains: bool = False) -> None:
+    def __init__(
+        self,
+        settings: GraphSettings,
+        log: ThrottledLog,
+        selection: Selection = EVERYTHING,
+        *,
+        explains: bool = False,
+    ) -> None:
+        self._selection = selection
+        self.traces = TraceCounters()
         self._assembler = Assembler(settings, WaitSettings(), explains=explains)
         self._log = log
         self.store = Store(None, DiskBudget(_UNBOUNDED), durable=False)
@@ -46,6 +62,10 @@ class Conversion:
         if self._pending_bytes >= _ADMIT_BYTES:
             self.flush()
 
+    def has_any(self, trace_ids: Sequence[bytes]) -> bool:
+        """Among the traces that were flushed."""
+        return bool(Traces(self.store).find(trace_ids))
+
     def entries(self) -> Iterator[list[OutboxEntry]]:
         """Whole graphs, a few at a time: the assembled ones in order of trace id, then the saved ones."""
         self.flush()
@@ -54,7 +74,7 @@ class Conversion:
         def keep(entries: Sequence[OutboxEntry], _: RecordCounters) -> None:
             ready.extend(entries)
 
-        for _ in Placer(self.store, self._assembler, keep, self._log).place_all():
+        for _ in Placer(self.store, self._assembler, keep, self._log).place_all(self._select):
             yield ready.copy()
             ready.clear()
         yield from records.entries(self.saved_records)
@@ -69,6 +89,19 @@ class Conversion:
         counters.report_losses(self._log)
         self._pending, self._pending_bytes = [], 0
         return self.store.counters
+
+    def _select(self, rows: list[TraceRow]) -> list[TraceRow]:
+        """The others stay in the store, where their spans count as waiting."""
+        selected = rows
+        if self._selection != EVERYTHING:
+            selected = [trace.row for trace in Traces(self.store).load(rows) if self._is_selected(trace)]
+        read, kept = (sum(row.waiting_spans > 0 for row in each) for each in (rows, selected))
+        self.traces.update(TraceCounters(read, read - kept))
+        return selected
+
+    def _is_selected(self, trace: StoredTrace) -> bool:
+        bodies = (chunk.body for chunk in trace.chunks if chunk.signal == TRACES.number)
+        return self._selection.keeps([group for body in bodies for group in unpack_groups(body)])
 
 
 def lines_of(entries: list[OutboxEntry]) -> bytes:

@@ -16,7 +16,7 @@ from otel_bridge.delivery.dispatcher import Dispatcher
 from otel_bridge.delivery.outbox import EntryInfo, MemoryOutbox, Rejected, Verdict
 from otel_bridge.delivery.protocol import Backend, Unanswered
 from otel_bridge.errors import BridgeError
-from otel_bridge.log import logger, printable
+from otel_bridge.log import ThrottledLog, logger, printable
 from otel_bridge.settings import DeliverySettings
 
 MAX_BACKLOG_BYTES = 32 << 20
@@ -27,15 +27,19 @@ Keep = Callable[[Sequence[Rejected]], None]
 
 @dataclass(frozen=True)
 class ImportSettings:
-    give_up_after: float = setting("1m", duration, "how long to go on trying while nothing is taken")
+    give_up_after: float = setting("1m", duration, "how long to go on trying while every request fails")
 
 
-class _TallyingOutbox(MemoryOutbox):
+class TallyingOutbox(MemoryOutbox):
     def __init__(self, keep: Keep) -> None:
         super().__init__()
         self._keep_rejected = keep
         self.reasons: Counter[str] = Counter()
         self.first_graphs: dict[str, str] = {}
+
+    @property
+    def backlog(self) -> int:
+        return self.weight
 
     def acknowledge(self, batch: Sequence[EntryInfo], verdict: Verdict) -> None:
         self._keep_rejected(verdict.to_keep())
@@ -77,11 +81,19 @@ class RejectionKeeper:
 class Sender:
     """`keep` is given the records that the backend rejected, or may have."""
 
-    def __init__(self, delivery: DeliverySettings, settings: ImportSettings, keep: Keep) -> None:
+    def __init__(
+        self,
+        delivery: DeliverySettings,
+        settings: ImportSettings,
+        keep: Keep,
+        outbox: TallyingOutbox | None = None,
+        log: ThrottledLog | None = None,
+    ) -> None:
         self._backend = Backend(delivery)
         self._give_up_after = settings.give_up_after
-        self._outbox = _TallyingOutbox(keep)
-        self._dispatcher = Dispatcher(self._outbox, self._backend, delivery, LogWithoutTallies(), start=False)
+        self._outbox = outbox or TallyingOutbox(keep)
+        log = log or LogWithoutTallies()
+        self._dispatcher = Dispatcher(self._outbox, self._backend, delivery, log, start=False)
 
     def warn_if_unreachable(self) -> None:
         """Reading may take minutes, and a mistyped endpoint should show before that."""
@@ -91,7 +103,7 @@ class Sender:
             logger.warning("%s is not ready: %s", self._backend.name, failure)
 
     def send(self, entries: list[OutboxEntry]) -> None:
-        self._wait_until(lambda: self._outbox.weight < MAX_BACKLOG_BYTES)
+        self._wait_for_room()
         self._outbox.add(entries)
         self._dispatcher.wake()
 
@@ -113,6 +125,9 @@ class Sender:
             logger.error("%s rejected, first in graph %s: %s", counted(number, "record"), graph_id, reason)
         if unnamed := self._outbox.counters.rejected - self._outbox.reasons.total():
             logger.error("%s rejected, which the backend did not name", counted(unnamed, "record"))
+
+    def _wait_for_room(self) -> None:
+        self._wait_until(lambda: self._outbox.backlog < MAX_BACKLOG_BYTES)
 
     def _wait_until(self, done: Callable[[], bool]) -> None:
         if failure := DeliveryWatch(self._dispatcher, self._give_up_after).wait_until(done):

@@ -2,8 +2,13 @@
 
 from collections.abc import Iterable
 
+import msgspec
+
+from collector.history.conversion import Conversion, TraceCounters
 from otel_bridge.counters import FILTER_REASONS, LOSS_REASONS, Counters
 from otel_bridge.log import ThrottledLog, logger, printable
+
+_NAMED_AT_THE_END = 1000
 
 
 class LogWithoutTallies(ThrottledLog):
@@ -17,7 +22,43 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def log_summary(counters: Counters, saved_records: int, faults: int, *, all_taken: bool) -> None:
+class Totals(msgspec.Struct):
+    """Of all that was read. It is stored."""
+
+    # `Counters`, by name.
+    counts: dict[str, int] = {}
+    traces: TraceCounters = msgspec.field(default_factory=TraceCounters)
+    incomplete: list[str] = []
+    # Further marks, which were logged at once so that they do not fill the memory.
+    incomplete_logged: int = 0
+
+    @property
+    def counters(self) -> Counters:
+        return Counters.from_names(self.counts)
+
+    def add(self, conversion: Conversion) -> None:
+        counters = self.counters
+        counters.spans.update(conversion.store.counters.spans)
+        counters.logs.update(conversion.store.counters.logs)
+        counters.graphs.update(conversion.store.counters.graphs)
+        self.counts = counters.by_name()
+        self.traces.update(conversion.traces)
+
+    def note_incomplete(self, marks: list[str]) -> None:
+        room = _NAMED_AT_THE_END - len(self.incomplete)
+        self.incomplete += marks[:room]
+        self.incomplete_logged += len(marks[room:])
+        log_incomplete(marks[room:])
+
+    def log_incomplete(self) -> None:
+        log_incomplete(self.incomplete)
+        if self.incomplete_logged:
+            log_incomplete([f"{self.incomplete_logged:,} more, which were named as they were found"])
+
+
+def log_summary(totals: Totals, saved_records: int, faults: int, claim: str) -> None:
+    """`claim` is made if nothing here speaks against it."""
+    counters = totals.counters
     lost, missing = counters.spans.lost, counters.graphs.missing_spans
     left_out = counters.logs.lost
     if counters.spans.received or counters.logs.received:
@@ -25,13 +66,19 @@ def log_summary(counters: Counters, saved_records: int, faults: int, *, all_take
         if counters.logs.received:
             read += " and " + counted(counters.logs.received, "log record")
         logger.info(
-            "read %s: %s in %s, %s%s",
+            "read %s of %s: %s in %s, %s%s",
             read,
+            counted(totals.traces.read, "trace"),
             counted(counters.spans.placed, "attempt"),
             counted(counters.graphs.closed, "graph"),
             counted(counters.graphs.retries, "retry", "retries"),
-            ", nothing lost" if all_taken and not (lost or missing or left_out or faults) else "",
+            f", {claim}"
+            if claim and not (lost or missing or left_out or faults or totals.incomplete)
+            else "",
         )
+    if others := totals.traces.not_selected:
+        spans = counted(counters.spans.waiting, "span")
+        logger.info("%s of %s not selected by since, until or service", spans, counted(others, "trace"))
     if saved_records:
         logger.info("read %s, to be passed on unchanged", counted(saved_records, "saved record"))
     if duplicates := counters.spans.duplicate:
@@ -39,7 +86,7 @@ def log_summary(counters: Counters, saved_records: int, faults: int, *, all_take
     for reason, number in sorted((+counters.spans.filtered).items()):
         logger.info("%s filtered: %s", counted(number, "span"), FILTER_REASONS[reason])
     if missing:
-        logger.warning("%s missing: named as a parent, but in no file", counted(missing, "span"))
+        logger.warning("%s missing: named as a parent, but not in the input", counted(missing, "span"))
     for reason, number in sorted((+lost).items()):
         logger.warning("%s lost: %s", counted(number, "span"), LOSS_REASONS[reason])
     for reason, number in sorted((+left_out).items()):

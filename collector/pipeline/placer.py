@@ -42,11 +42,11 @@ class Placer:
             self._place_slice(rows, now)
         return bool(rows)
 
-    def place_all(self) -> Iterator[None]:
-        """Places everything, in order of trace id, and yields after each slice."""
+    def place_all(self, choose: Callable[[list[TraceRow]], list[TraceRow]] = list) -> Iterator[None]:
+        """Places all that `choose` returns of each slice, in order of trace id, and yields after each."""
         after = b""
         while rows := self._traces.unfinished_after(after):
-            self._place_slice(rows, END_OF_TIME)
+            self._place_slice(choose(rows), END_OF_TIME)
             after = rows[-1].trace_id
             yield
 

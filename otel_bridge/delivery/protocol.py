@@ -6,9 +6,10 @@ import re
 import ssl
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple
+from urllib.parse import quote
 
 import httpx
 import msgspec
@@ -63,6 +64,18 @@ class _Capabilities(msgspec.Struct):
     limits: _Limits
 
 
+class StoredGraph(msgspec.Struct):
+    closed: bool
+    records_lost: int
+    truncated: bool
+    attempt_count: int
+
+
+def is_conflict(code: str) -> bool:
+    """Whether a rejection says that the graph already has another record in that place."""
+    return "conflict" in code.lower()
+
+
 class Reply(NamedTuple):
     status: int
     headers: httpx.Headers
@@ -81,12 +94,13 @@ class Backend:
         base_path = endpoint.path.rstrip("/").removesuffix("/v1/records")
         self._records_url = endpoint.copy_with(path=f"{base_path}/v1/records")
         self._capabilities_url = endpoint.copy_with(path=f"{base_path}/v1/capabilities")
+        self._graphs_url = endpoint.copy_with(path=f"{base_path}/v1/traces/")
         # Without credentials or query, for the log.
         self.name = f"{endpoint.scheme}://{endpoint.netloc.decode()}{base_path}"
         self._settings = settings
         self._accepts_our_version = False
         proxy = settings.proxy or (None if direct else environment_proxy(endpoint))
-        self._other_secrets = _secrets_of(settings, proxy)
+        self._other_secrets = secrets_of(settings.headers, (settings.endpoint, proxy))
         self._extensions = socks_extensions(proxy, settings.timeout)
         # The start of the first reply that was not of the shape that we assume.
         self.unfamiliar_reply: str | None = None
@@ -140,6 +154,18 @@ class Backend:
             self.unfamiliar_reply = self._excerpt(reply)
         named = [Rejection(r.position, self._redact(r.code), self._redact(r.message)) for r in receipt.named]
         return receipt._replace(named=named)
+
+    def stored_graph(self, graph_id: str) -> StoredGraph | None:
+        """None if the server lacks the graph, or the local server's route for reading it."""
+        url = self._graphs_url.copy_with(path=self._graphs_url.path + quote(graph_id, safe=""))
+        # No step is newer than this revision, so only the summary comes.
+        reply = self._request("GET", url.copy_add_param("since", 10**17), None)
+        if reply.status == 429 or (reply.status >= 500 and reply.status != 501):
+            raise self._failure(reply)
+        try:
+            return msgspec.json.decode(reply.body, type=StoredGraph)
+        except (ValueError, RecursionError, msgspec.DecodeError):
+            return None
 
     def close(self) -> None:
         self._client.close()
@@ -207,10 +233,10 @@ class Backend:
         return printable(text)
 
 
-def _secrets_of(settings: DeliverySettings, proxy: httpx.URL | None) -> set[str]:
+def secrets_of(headers: Iterable[tuple[str, str]], urls: Iterable[httpx.URL | None]) -> set[str]:
     """Each in the forms in which it is sent, and in which a server might repeat it."""
-    secrets = {form for _, value in settings.headers for form in (value, value.rpartition(" ")[2])}
-    for url in filter(None, (settings.endpoint, proxy)):
+    secrets = {form for _, value in headers for form in (value, value.rpartition(" ")[2])}
+    for url in filter(None, urls):
         secrets |= {url.query.decode(), *(value for _, value in url.params.multi_items())}
         if url.userinfo:
             basic = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()

@@ -1,0 +1,1 @@
+"""Reads traces straight from Jaeger, Tempo and Zipkin."""

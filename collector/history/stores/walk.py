@@ -1,0 +1,268 @@
+"""Walks stores from the oldest time to the newest, and fetches each trace once."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+import msgspec
+
+from collector.history.reading import read_reply
+from collector.history.selection import SECOND, Selection, format_time, parse_time
+from collector.history.stores.api import Fetched, StoreApi, Window
+from collector.history.stores.client import MAX_IN_FLIGHT, Failed, Unavailable
+from collector.history.stores.listings import Listed, Listing
+from collector.history.stores.windows import Cursor, Limits, Searched
+from collector.history.threads import map_in_threads
+from collector.otlp.requests import TRACES, Group, ParsedRequest
+
+# None of the stores is older.
+EARLIEST = parse_time("2012-01-01")
+# A store may find a trace only by its root, which clock skew can put after the trace's start, or by a span
+# of the wanted service. So the search goes on past `until`.
+_PAST_UNTIL, _PAST_UNTIL_FOR_A_SERVICE = 10 * SECOND, 600 * SECOND
+# Searches overlap by up to a second, and by more where Tempo's near the present.
+_OVERLAP = 5 * SECOND
+BATCH_TRACES, _BATCH_BYTES, _BATCH_SECONDS = 500, 8 << 20, 1.0
+_TRACES_A_FETCH, _SPANS_A_FETCH = 50, 2000
+_NOT_FOUND_BY_ID = (
+    "traces are not found by their ids, and may lack spans that the search left out; "
+    "on Elasticsearch, raise Jaeger's max-span-age"
+)
+
+# A store, the ids that it was asked for, and what it gave.
+Answer = tuple[StoreApi, list[str], Fetched | Failed]
+
+
+class Doubt(msgspec.Struct):
+    """Adjacent windows that may have more traces than they gave."""
+
+    source: str
+    window: Window
+    reason: str
+    has_failed: bool
+
+    def __str__(self) -> str:
+        return f"{self.source}, {describe(self.window)}: {self.reason}"
+
+
+class Position(msgspec.Struct):
+    """How far a walk has come. It is stored."""
+
+    # By store and service: the time before which all is taken.
+    reached: dict[str, int] = {}
+    # By store and service: the doubt that the next window may continue.
+    doubts: dict[str, Doubt] = {}
+    # Traces that are taken, and that a window may still list: each id with the trace's end.
+    taken: dict[str, int] = {}
+
+
+@dataclass
+class Batch:
+    """Whole traces. Once the caller has dealt with them, the walk's `position` may be stored."""
+
+    requests: list[ParsedRequest] = field(default_factory=list)
+    incomplete: list[str] = field(default_factory=list)
+    traces: int = 0
+    size: int = 0
+    began: float = field(default_factory=time.monotonic)
+
+    @property
+    def is_due(self) -> bool:
+        is_full = self.traces >= BATCH_TRACES or self.size >= _BATCH_BYTES
+        return is_full or time.monotonic() - self.began >= _BATCH_SECONDS
+
+
+class Walk:
+    def __init__(self, apis: Sequence[StoreApi], selection: Selection, now: int, position: Position) -> None:
+        self.position = position
+        # Why the walk ended early; empty if it did not.
+        self.stopped = ""
+        self._apis, self._selection, self._now = apis, selection, now
+        self._since = selection.since or EARLIEST
+        self._until = now if selection.until is None else min(selection.until, now)
+        # A later run may have a later `until`, and searches again from here.
+        self._settled = min(self._until, now - max(api.BLIND_FOR for api in apis))
+        self._cursors: dict[str, Cursor] = {}
+        self._first_start: int | None = None
+        self._batch = Batch()
+
+    @property
+    def reached(self) -> int:
+        slowest = min((cursor.position for cursor in self._cursors.values()), default=self._since)
+        return max(min(slowest, self._until), self._since)
+
+    @property
+    def share_done(self) -> float:
+        """Of the time after this run's first trace. The empty time before it passes at once."""
+        first = self._until if self._first_start is None else self._first_start
+        return max(self.reached - first, 0) / max(self._until - first, 1)
+
+    def ranges(self) -> Iterator[tuple[str, Window]]:
+        """Each store, and the time that its searches could see."""
+        for api in self._apis:
+            yield (
+                api.name,
+                Window(self._since, max(min(self.reached, self._now - api.BLIND_FOR), self._since)),
+            )
+
+    def last_doubts(self) -> list[str]:
+        """What no batch has named."""
+        return list(filter(None, [*map(str, self.position.doubts.values()), self.stopped]))
+
+    def batches(self) -> Iterator[Batch]:
+        try:
+            cursors = [cursor for api in self._apis for cursor in self._cursors_of(api)]
+            self._cursors = dict(cursors)
+            while unfinished := [(key, each) for key, each in cursors if not each.is_done]:
+                yield from self._take_window(*min(unfinished, key=lambda each: each[1].position))
+        except Unavailable as failure:
+            unread = describe(Window(self.reached, max(self._until, self.reached)))
+            self.stopped = f"{failure}; nothing was read {unread}" if self._cursors else str(failure)
+        yield self._end_batch()
+
+    def _cursors_of(self, api: StoreApi) -> Iterator[tuple[str, Cursor]]:
+        past_until = _PAST_UNTIL_FOR_A_SERVICE if self._selection.services else _PAST_UNTIL
+        end = -(-min(self._until + past_until, self._now + _PAST_UNTIL) // api.UNIT) * api.UNIT
+        span, limits = Window(max(self._since // api.UNIT * api.UNIT, SECOND), end), Limits()
+        for service in api.connect(self._selection.services):
+            key, cursor = f"{self._apis.index(api)} {service}", Cursor(api, limits, service, span)
+            cursor.position = max(self.position.reached.get(key, 0) // api.UNIT * api.UNIT, span.start)
+            yield key, cursor
+
+    def _take_window(self, key: str, cursor: Cursor) -> Iterator[Batch]:
+        searched, taken = cursor.search(), self.position.taken
+        if self._is_outage(cursor, searched):
+            raise Unavailable(cursor.api.name, searched.doubt)
+        wanted = [
+            trace
+            for trace_id, trace in searched.page.traces.items()
+            if trace_id not in taken and (not trace.start or self._selection.covers(trace.start))
+        ]
+        wanted.sort(key=lambda trace: (trace.start, trace.written_id))
+        if wanted and self._first_start is None:
+            self._first_start = max(wanted[0].start, searched.window.start)
+        as_listed = cache(lambda: _by_trace(searched.page.body))
+        for trace_ids, answers in map_in_threads(self._fetch, self._groups(wanted), MAX_IN_FLIGHT):
+            ends, not_found = self._read(trace_ids, answers)
+            for trace_id in sorted(not_found):
+                if self._take_as_listed(trace_id, as_listed().get(trace_id)) and not searched.doubt:
+                    searched = searched._replace(doubt=_NOT_FOUND_BY_ID)
+            for trace_id, end in ends.items():
+                listed = searched.page.traces.get(trace_id)
+                self.position.taken[trace_id] = max(end, listed.end if listed else 0, searched.window.end)
+            if self._batch.is_due:
+                yield self._end_batch()
+        cursor.position = searched.window.end
+        self.position.reached[key] = min(cursor.position, self._settled)
+        self._note_doubt(key, cursor, searched)
+        if self._batch.is_due:
+            yield self._end_batch()
+
+    def _is_outage(self, cursor: Cursor, searched: Searched) -> bool:
+        """All further searches fail, for other services too. A later run can then go on from here."""
+        start, end = searched.window
+        if not (searched.has_failed and start < self._until <= end):
+            return False
+        others = [each for each in self._cursors.values() if each.api is cursor.api and each is not cursor]
+        return all(each.fails_at(start) for each in others[:3])
+
+    def _end_batch(self) -> Batch:
+        passed = min(self.reached, self._settled) - _OVERLAP
+        self.position.taken = {key: end for key, end in self.position.taken.items() if end >= passed}
+        batch, self._batch = self._batch, Batch()
+        return batch
+
+    def _groups(self, traces: list[Listed]) -> Iterator[list[str]]:
+        """The ids for each fetch."""
+        group: list[str] = []
+        spans = 0
+        for trace in traces:
+            most = _TRACES_A_FETCH if all(api.fetches_several for api in self._apis) else 1
+            if group and (len(group) >= most or spans + trace.spans > _SPANS_A_FETCH):
+                yield group
+                group, spans = [], 0
+            group.append(trace.written_id)
+            spans += trace.spans
+        if group:
+            yield group
+
+    def _fetch(self, trace_ids: list[str]) -> tuple[list[str], list[Answer]]:
+        """From every store, since each may have a part of a trace."""
+        answers: list[Answer] = []
+        for api in self._apis:
+            if together := api.fetch_together(trace_ids):
+                answers.append((api, trace_ids, together))
+            else:
+                answers += ((api, [trace_id], _fetch_one(api, trace_id)) for trace_id in trace_ids)
+        return trace_ids, answers
+
+    def _read(self, trace_ids: list[str], answers: list[Answer]) -> tuple[dict[str, int], set[str]]:
+        """Adds the traces to the batch. Returns their ends, and those that no store has."""
+        batch, ends = self._batch, dict.fromkeys(Listing.keys_of(trace_ids), 0)
+        not_found = set(ends)
+        for api, asked, fetched in answers:
+            if isinstance(fetched, Failed):
+                reasons = [f"fetching it kept failing: {fetched}"]
+                not_found -= Listing.keys_of(asked)
+            else:
+                reasons = self._read_body(api, fetched)
+                not_found -= fetched.traces.keys()
+                ends |= {key: max(trace.end, ends.get(key, 0)) for key, trace in fetched.traces.items()}
+            about = f"trace {asked[0]}" if len(asked) == 1 else f"traces {', '.join(asked)}"
+            batch.incomplete += (f"{api.name}, {about}: {api.client.redact(each)}" for each in reasons)
+        batch.traces += len(trace_ids)
+        return ends, not_found
+
+    def _take_as_listed(self, trace_id: str, spans: list[Group] | None) -> bool:
+        if not spans:
+            self._batch.incomplete.append(f"trace {trace_id}: a search lists it, but it is not found")
+            return False
+        items = [item for group in spans for item in group.items]
+        size = sum(map(len, items))
+        self._batch.requests.append(ParsedRequest(TRACES, size, {bytes.fromhex(trace_id): spans}, len(items)))
+        self._batch.size += size
+        return True
+
+    def _read_body(self, api: StoreApi, fetched: Fetched) -> list[str]:
+        """Returns the doubts that name no trace."""
+        if not fetched.body:
+            return []
+        reply = read_reply(fetched.body)
+        self._batch.requests += reply.requests
+        self._batch.size += len(fetched.body)
+        self._batch.incomplete += (f"{api.name}, {mark}" for mark in reply.incomplete if mark.trace_id)
+        unnamed = [mark.reason for mark in reply.incomplete if not mark.trace_id]
+        return list(filter(None, [fetched.cut, *unnamed, *(reply.faults if fetched.traces else ())]))
+
+    def _note_doubt(self, key: str, cursor: Cursor, searched: Searched) -> None:
+        window, earlier = searched.window, self.position.doubts.pop(key, None)
+        is_doubtful = searched.doubt and window.start < self._until
+        if earlier and is_doubtful and earlier.has_failed == searched.has_failed:
+            window = Window(earlier.window.start, window.end)
+        elif earlier:
+            self._batch.incomplete.append(str(earlier))
+        if is_doubtful:
+            source = cursor.api.name + (f", service {cursor.service}" if cursor.service else "")
+            reason = cursor.api.client.redact(searched.doubt)
+            self.position.doubts[key] = Doubt(source, window, reason, searched.has_failed)
+
+
+def describe(window: Window) -> str:
+    until = f"to {format_time(window.end)}"
+    return f"from {format_time(window.start)} {until}" if window.start != EARLIEST else f"up {until}"
+
+
+def _by_trace(reply: bytes) -> dict[str, list[Group]]:
+    traces: dict[str, list[Group]] = {}
+    for request in read_reply(reply).requests:
+        for trace_id, groups in request.by_trace.items():
+            traces.setdefault(trace_id.hex(), []).extend(groups)
+    return traces
+
+
+def _fetch_one(api: StoreApi, trace_id: str) -> Fetched | Failed:
+    try:
+        return api.fetch(trace_id)
+    except Failed as failure:
+        return failure

@@ -1,0 +1,61 @@
+"""Zipkin's `/api/v2`."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from collector.history.selection import SECOND
+from collector.history.stores.api import Fetched, Page, StoreApi, Window
+from collector.history.stores.client import Query, Response
+from collector.history.stores.listings import Listing, whole
+
+_ELASTICSEARCH_SPANS = 10_000
+
+
+class _Span(msgspec.Struct, rename="camel", gc=False):
+    trace_id: str
+    timestamp: Any = 0
+    duration: Any = 0
+
+
+class Zipkin(StoreApi):
+    UNIT = SECOND // 1000
+    WIDEST = 30 * 86400 * SECOND
+    PING = "/api/v2/services"
+
+    def search_request(self, service: str, window: Window, limit: int) -> tuple[str, Query]:
+        query = {"endTs": window.end // self.UNIT, "lookback": window.width // self.UNIT, "limit": limit}
+        return "/api/v2/traces", query | ({"serviceName": service.lower()} if service else {})
+
+    def read_page(self, response: Response, window: Window) -> Page:
+        body, traces, cut = _several(response)
+        return Page(traces, len(traces), cut, body)
+
+    def fetch(self, trace_id: str) -> Fetched:
+        return self.client.get(f"/api/v2/trace/{quote(trace_id, safe='')}", {}, _one)
+
+    def _fetch_batch(self, trace_ids: Sequence[str]) -> Fetched:
+        return self.client.get_once("/api/v2/traceMany", {"traceIds": ",".join(trace_ids)}, _several)
+
+
+def _one(response: Response) -> Fetched:
+    if response.status == 404:
+        return Fetched(b"", Listing())
+    return _fetched(response.body, msgspec.json.decode(response.ok(), type=list[_Span]))
+
+
+def _several(response: Response) -> Fetched:
+    traces = msgspec.json.decode(response.ok(), type=list[list[_Span]])
+    return _fetched(response.body, (span for trace in traces for span in trace))
+
+
+def _fetched(body: bytes, spans: Iterable[_Span]) -> Fetched:
+    listing = Listing()
+    for span in spans:
+        start = whole(span.timestamp) * 1000
+        listing.add(span.trace_id, "", start, start + whole(span.duration) * 1000)
+    if len(listing.span_starts) == _ELASTICSEARCH_SPANS:
+        return Fetched(body, listing, "the reply has 10,000 spans, where Zipkin on Elasticsearch cuts it off")
+    return Fetched(body, listing)
