@@ -8,16 +8,16 @@ PACKAGE := pyproject.toml $(wildcard otel_bridge/native/*.pyx otel_bridge/native
 # With REQUIRE_TOOLS, a test whose tool is missing fails instead of being skipped.
 PYTEST_WITH_TOOLS = REQUIRE_TOOLS=1 $(BIN)/pytest
 
-.PHONY: run test test-install test-interop test-browser test-cluster test-sampling fault-run fault-run-short fuzz lint \
-	benchmark install-checks
+.PHONY: run test test-install test-interop test-browser test-cluster test-sampling test-stores fault-run \
+	fault-run-short fuzz lint benchmark benchmark-stores install-checks
 
 run: .venv/with-test
 	$(BIN)/otel-bridge collect $(ARGS)
 
-# The three folders left out need other tools, and have their own targets.
+# The four folders left out need other tools, and have their own targets.
 test: .venv/with-test
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal \
-		--ignore tests/interop --ignore tests/browser --ignore tests/cluster $(ARGS)
+		--ignore tests/interop --ignore tests/browser --ignore tests/cluster --ignore tests/stores $(ARGS)
 
 # Installs the package from a wheel and from git, outside the checkout, and runs the main job.
 test-install: .venv/with-test
@@ -36,6 +36,9 @@ test-cluster: .venv/with-kafka .tools/otelcol .tools/kafka/installed .tools/kube
 # `make test` runs this on 3,000 traces.
 test-sampling: .venv/with-test
 	SAMPLED_TRACES=100000 $(BIN)/pytest tests/test_sampling.py -k follow_the_specification
+
+test-stores: .venv/with-test .tools/zipkin/zipkin.jar .tools/jaeger/installed
+	$(PYTEST_WITH_TOOLS) tests/stores $(ARGS)
 
 fault-run: .venv/with-test
 	$(BIN)/python -m faults $(ARGS)
@@ -56,6 +59,9 @@ lint: .venv/with-lint
 
 benchmark: .venv/with-benchmark .tools/otelcol
 	$(BIN)/python -m benchmarks $(ARGS)
+
+benchmark-stores: .venv/with-test .tools/zipkin/zipkin.jar .tools/jaeger/installed
+	$(BIN)/python -m benchmarks.stores $(ARGS)
 
 # .venv/with-EXTRA says that the package is installed with that extra and with `test`.
 .venv/with-%: $(PACKAGE)

@@ -3,7 +3,7 @@
 
 MICROMAMBA ?= micromamba
 PEERS := .tools/otelcol .tools/node/installed .tools/java/App.class .tools/kafka/installed \
-	.tools/kubernetes/installed
+	.tools/kubernetes/installed .tools/zipkin/zipkin.jar .tools/jaeger/installed
 
 # cached.sh goes by the content of the files, so make's times do not decide.
 .PHONY: peers $(PEERS)
@@ -32,4 +32,14 @@ peers: $(PEERS)
 	@tools/cached.sh $(@D) '$(MICROMAMBA) create --yes --quiet --prefix "$$OUT" \
 			--override-channels --channel conda-forge \
 			kubernetes-helm=4.2.0 kubernetes-server=1.34.3 etcd=3.4.16 docker-compose=5.5.1; \
+		touch "$$OUT/installed"'
+
+.tools/zipkin/zipkin.jar:
+	@tools/cached.sh $(@D) 'mvn --batch-mode --quiet dependency:copy \
+			-Dartifact=io.zipkin:zipkin-server:3.6.1:jar:exec "-DoutputDirectory=$$OUT"; \
+		mv "$$OUT"/*.jar "$$OUT/zipkin.jar"'
+
+.tools/jaeger/installed:
+	@tools/cached.sh $(@D) '$(MICROMAMBA) create --yes --quiet --prefix "$$OUT" \
+			--override-channels --channel conda-forge jaeger-all-in-one=1.31.0; \
 		touch "$$OUT/installed"'

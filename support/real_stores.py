@@ -1,0 +1,98 @@
+"""Runs the Zipkin and the Jaeger that `make peers` fetches, in memory and on loopback, and fills them."""
+
+import contextlib
+import os
+import subprocess
+from itertools import islice
+
+import httpx
+
+from support.go_collector import TOOLS
+from support.histories import zipkin_span
+from support.ports import held_port
+from support.waiting import eventually
+
+
+class _Store:
+    def __init__(self, directory):
+        self._log = directory / f"{self.KIND}.log"
+        self._stack = contextlib.ExitStack()
+        self._http = self._stack.enter_context(httpx.Client(trust_env=False, timeout=120))
+        self._port = self._intake_port = self._new_port()
+        self._url = f"http://127.0.0.1:{self._port}"
+        self.operand = f"{self.KIND}+{self._url}"
+
+    def __enter__(self):
+        with self._stack as stack:
+            log = stack.enter_context(self._log.open("wb"))
+            # Jaeger would otherwise trace its own queries, and send them to an agent.
+            variables = os.environ | {"JAEGER_DISABLED": "true"}
+            process = subprocess.Popen(self._command(), stdout=log, stderr=log, env=variables)
+            stack.callback(process.wait)
+            stack.callback(process.kill)
+
+            def answers():
+                assert process.poll() is None, self._log.read_text()
+                with contextlib.suppress(httpx.TransportError):
+                    return self._http.get(self._url + self.READY).is_success
+
+            eventually(answers, 300)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def fill(self, traces):
+        """Returns once the store has every span."""
+        spans, sent = (span for each in traces for span in each), 0
+        while some := list(islice(spans, 5000)):
+            url = f"http://127.0.0.1:{self._intake_port}/api/v2/spans"
+            self._http.post(url, json=list(map(zipkin_span, some))).raise_for_status()
+            sent += len(some)
+            eventually(lambda: self._has_stored(sent, some[-1]), 120)  # noqa: B023
+
+    def _new_port(self):
+        return self._stack.enter_context(held_port())
+
+
+class Zipkin(_Store):
+    KIND, READY, TARGET = "zipkin", "/health", ".tools/zipkin/zipkin.jar"
+
+    def _command(self):
+        return [
+            *("java", "-Xmx2g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"),
+            *("-jar", TOOLS / "zipkin/zipkin.jar", "--zipkin.storage.mem.max-spans=10000000"),
+            *(f"--armeria.ports[0].port={self._port}", "--armeria.ports[0].ip=127.0.0.1"),
+            *("--armeria.ports[0].protocols[0]=http", "--zipkin.query.timeout=120s"),
+        ]
+
+    def _has_stored(self, _, last):
+        found = self._http.get(f"{self._url}/api/v2/trace/{last.trace_id}")
+        return found.is_success and last.id in found.text
+
+
+class Jaeger(_Store):
+    KIND, READY, TARGET = "jaeger", "/api/services", ".tools/jaeger/installed"
+
+    def _command(self):
+        self._intake_port, self._admin_port = self._new_port(), self._new_port()
+        ports = {
+            "query.http-server.host-port": self._port,
+            "collector.zipkin.host-port": self._intake_port,
+            "admin.http.host-port": self._admin_port,
+            "query.grpc-server.host-port": self._new_port(),
+            "collector.grpc-server.host-port": self._new_port(),
+            "collector.http-server.host-port": 0,
+            "http-server.host-port": 0,
+            "processor.jaeger-binary.server-host-port": 0,
+            "processor.jaeger-compact.server-host-port": 0,
+            "processor.zipkin-compact.server-host-port": 0,
+        }
+        flags = (f"--{name}=127.0.0.1:{port}" for name, port in ports.items())
+        return [TOOLS / "jaeger/bin/jaeger-all-in-one", "--collector.queue-size=10000", *flags]
+
+    def _has_stored(self, number, _):
+        lines = self._http.get(f"http://127.0.0.1:{self._admin_port}/metrics").text.splitlines()
+        saved = (line for line in lines if line.startswith("jaeger_collector_spans_saved_by_svc_total"))
+        return sum(float(line.split()[-1]) for line in saved if 'result="ok"' in line) == number
