@@ -6,15 +6,13 @@ from collector.cli.display.outline import outlines_of
 from collector.cli.display.terminal import escape_what_stdout_cannot_show
 from collector.cli.flags import Given
 from collector.history.conversion import lines_of
-from collector.history.files import find_sources
 from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.log import logger, printable
-from otel_bridge.settings import GraphSettings
 from otel_bridge.statistics.records import attempt_of, slots_needed, weight_of
 from otel_bridge.statistics.report import Report
 
 SUMMARY = "Say what retries cost in stored traces, and which are pointless."
-SETTINGS = (GraphSettings,)
+SETTINGS = file_run.SETTINGS
 
 
 def add_operands(parser: argparse.ArgumentParser) -> None:
@@ -23,9 +21,8 @@ def add_operands(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: Given) -> int:
-    settings, sources = given.settings(GraphSettings), find_sources(given.arguments.files)
     counting = _Counting(as_json=given.arguments.json)
-    succeeded = file_run.run_over(sources, settings, counting.take, prints=False)
+    succeeded = file_run.run_over(file_run.Input(given), counting.take, prints=False)
     counting.print()
     return 0 if succeeded and not counting.faults else 1
 
