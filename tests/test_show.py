@@ -96,6 +96,11 @@ def test_hints(value, hint):
     assert hint_of(value) == hint
 
 
+def test_very_small_and_very_large_numbers_are_drawn(files):
+    document = {"traceId": "a1", "id": "b2", "tags": {"rate": 1e-7, "sizes": [1e21]}}
+    assert b"rate=1e-7 sizes=[1e+21]" in files.run("show", document).out
+
+
 def test_why_names_the_evidence_of_a_retry_and_the_attribute_of_a_near_miss(files):
     calls = [
         span(n, 1, "fetch", attributes={"order": 7, "lease": lease}, failed=n < 4)

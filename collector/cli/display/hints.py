@@ -1,7 +1,8 @@
 """A few words that tell one step's input from another's."""
 
-import json
 from typing import Any
+
+import msgspec
 
 _METHOD_KEYS = ("http.request.method", "http.method")
 _TARGET_KEYS = ("url.path", "http.target", "http.path", "url.full", "http.url", "http.route")
@@ -43,4 +44,4 @@ def _first(members: dict[str, Any], keys: tuple[str, ...]) -> Any:
 
 
 def _brief(value: Any) -> str:
-    return value if type(value) is str else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return value if type(value) is str else msgspec.json.encode(value).decode()
