@@ -96,11 +96,14 @@ LOGGERS = {
     "java.util.logging": lambda text: f"May 06, 2026 7:00:01 AM exporter export\nINFO: {text}",
     "context and colour": lambda text: f"\x1b[2m07:00:01\x1b[0m {{user=a}} [1] : {text}\x1b[0m",
     "compose": lambda text: f"shop-1  | {text}",
+    "commas": lambda text: f"2026-05-06,INFO,{text}",
+    "journal": lambda text: json.dumps({"PRIORITY": "6", "MESSAGE": f"INFO exporter - {text}"}),
     "JSON log": lambda text: json.dumps({"@timestamp": "2026", "level": "INFO", "message": text}),
     "Docker's log file": lambda text: json.dumps({"log": f"INFO exporter - {text}\n", "stream": "stderr"}),
 }
 PRINTS = (
     "Started in 2 s",
+    '{"level": "info", "data": {"cart": 7}}',
     "java.io.IOException: closed\n\tat shop.Main.run(Main.java:9)",
     'query {"operationName": "cart"} for {"traceId": "a1"}',
     compact({"resource": {"attributes": []}, "scopeMetrics": []}),
@@ -122,6 +125,11 @@ def test_a_cut_span_is_not_taken_for_a_log_line(files, logger, document, kept):
     messages = compact(document)[kept], compact(java_resource(1))
     outcome = files.convert("\n".join(map(LOGGERS[logger], messages)))
     assert (outcome.status, outcome.names) == (1, ["s1"])
+
+
+@pytest.mark.parametrize("resource", [java_resource(1), otlp_document(1)["resourceSpans"][0]])
+def test_a_logged_resource_may_have_spaces_or_no_attributes(files, resource):
+    assert files.convert(f"INFO exporter - {json.dumps(resource)}")[:2] == files.convert(otlp_document(1))[:2]
 
 
 def test_an_odd_value_in_a_go_span_never_ends_the_run(files):

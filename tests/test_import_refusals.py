@@ -82,3 +82,23 @@ def test_what_only_resembles_a_format_is_not_read(files, content):
 def test_spans_that_are_not_read_are_not_taken_for_other_output(files):
     outcome = files.convert("INFO up\n" + as_lines(otlp_document(1)) + NODE_TEXT)
     assert (outcome.status, outcome.names, "Node" in outcome.err) == (1, ["s1"], True)
+
+
+@pytest.mark.parametrize(
+    ("reply", "error"),
+    [
+        (otlp_document(1), "<HTML>\n<TITLE>ERROR: The request could not be satisfied</TITLE>\n</HTML>\n"),
+        ({"trace": otlp_document(1)}, "ERROR: trace not found\n"),
+        ({"batches": otlp_document(1)["resourceSpans"]}, "2026-05-06 gave up\n"),
+        ([IDS | {"name": "s1"}], '{"level": "error", "msg": "gave up"}\n'),
+    ],
+)
+def test_an_error_among_saved_replies_is_not_taken_for_a_log_line(files, reply, error):
+    outcome = files.convert(as_lines(reply) + error + as_lines(reply))
+    assert (outcome.status, outcome.names, "ERROR file 0:2: " in outcome.err) == (1, ["s1"], True)
+
+
+def test_a_folder_of_unrelated_files_is_told_what_is_read(files):
+    files.write("notes", "to do\n")
+    outcome = files.convert(files.folder)
+    assert (outcome.status, WHAT_IS_READ in outcome.err) == (1, True)

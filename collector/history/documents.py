@@ -28,12 +28,14 @@ _CONSOLE_OPENINGS = (
 )
 # These also start objects inside a document, so they count only where no JSON leads up to them.
 _LOGGED_OPENINGS = (
-    r'"resource":\{(?:"attributes"|\})',
-    r'"traceId":"[^"]{1,32}","spanId":"[^"]{1,16}","operationName":',
+    r'"resource": ?\{(?:"attributes"|"dropped|\})',
+    r'"scope(?:Spans|Logs)":',
+    r'"traceId": ?"[^"]{1,32}", ?"spanId": ?"[^"]{1,16}", ?"operationName":',
 )
+_NOT_IN_JSON = r'(?<!\[\{)(?<!\},\{)(?<!\}, \{)(?<!":\{)(?<!": \{)'
 _TRACE_OPENING = re.compile(
     rf'\{{(?:\s*(?:"(?:resourceSpans|resourceLogs|batches)"|{"|".join(_CONSOLE_OPENINGS)})'
-    rf'|(?<![\[,]\{{)(?<!":\{{)(?:{"|".join(_LOGGED_OPENINGS)}))'
+    rf"|{_NOT_IN_JSON}(?:{'|'.join(_LOGGED_OPENINGS)}))"
 )
 # Where to resume after damage or a log prefix: a bracket that starts a line, or the start of trace data.
 _OPENING = re.compile(rf"(?<=[\n\ufeff])[{{\[]|{_TRACE_OPENING.pattern}")
@@ -42,7 +44,7 @@ _TRACE_DATA = re.compile(
     r'|processID|startTimeMillis|vStr|SpanContext|ChildSpanCount)"\s*:'
     r'|(?:\A|[\[,])\s*\{\s*"traceI[dD]"\s*:'
     r'|"(?:trace|span|parent)_id": "0x|"status_code": "(?:UNSET|OK|ERROR)"'
-    r'|\A\{(?:\n +"name": |\s*"Name":|"resource":\{"attributes")'
+    r'|\A\{(?:\n +"name": |\s*"Name":|"resource": ?\{"attributes")'
 )
 # A line that starts with a date or time, or has a level early on.
 _LOG_LINE = re.compile(
@@ -97,10 +99,11 @@ class Documents:
             except _LongList:
                 continue
             except ValueError as error:
-                skipped = self._skip_to_opening()
+                has_trace_data, is_log, known = self._skip_to_opening()
+                has_trace_data |= bool(self._lists)
                 self._lists.clear()
                 extent = f"; nothing is read up to line {self._line}" if self._line > line + 1 else ""
-                yield Unreadable(line, f"{error}{extent}", *skipped)
+                yield Unreadable(line, f"{error}{extent}", has_trace_data, is_log, known)
             else:
                 # A new document may follow a list that was never closed.
                 key = self._lists[-1] if self._lists else None
@@ -159,7 +162,8 @@ class Documents:
     def _skip_to_opening(self) -> tuple[bool, bool, refused.Refused | None]:
         """Returns what `Unreadable` says of the text that it skipped."""
         has_trace_data, is_log, known = False, False, None
-        may_be_log = self._text[self._at] not in "{\0"
+        # Damaged JSON, a web page and a hole left by a crash may all have a log's words in them.
+        may_be_log = self._text[self._at] not in "{<\0"
         while True:
             opening = _OPENING.search(self._text, self._at + 1)
             end = opening.start() if opening else len(self._text)
@@ -203,7 +207,7 @@ def _has_list(value: Any) -> bool:
 
 
 def in_message(text: str) -> list[Any]:
-    """The trace document in a string, as when a log is itself JSON. Raises ValueError if it is not whole."""
+    """The trace document in a JSON log line's or Kafka message's text. Raises ValueError if it is cut."""
     if opening := _TRACE_OPENING.search(text):
         try:
             return [_decode(text, opening.start())[0]]

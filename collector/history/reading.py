@@ -32,7 +32,6 @@ from otel_bridge.log import logger, printable
 
 # The APIs of Jaeger (`data`; `result` and `batch` over gRPC) and of Tempo (`trace`).
 _WRAPPERS = ("data", "result", "batch", "trace")
-_LOG_MESSAGE_KEYS = ("message", "msg", "log", "textPayload")
 _ARCHIVE = re.compile(rb"PK\x03\x04|BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|.{257}ustar[\0 ]", re.DOTALL)
 _UNRECOGNISED_LISTED = 20
 _BUFFER_BYTES = 1 << 16
@@ -56,7 +55,7 @@ class Reply:
 def read_sources(
     sources: Iterable[Source], conversion: Conversion, on_read: Callable[[int], None]
 ) -> Findings:
-    faults, incomplete, has_refusals = 0, [], False
+    faults, incomplete, has_refusals, has_traces = 0, [], False, False
     hits = elasticsearch.HitCount()
     with closing(Spool()) as fragments:
         for source in sources:
@@ -64,10 +63,11 @@ def read_sources(
             reader.read(on_read)
             faults += reader.faults
             has_refusals |= reader.has_refusals
+            has_traces |= reader.has_traces
             incomplete += [f"{source.name}{where}: {mark}" for mark, where in reader.incomplete]
         for request in zipkin.read_all(fragments):
             conversion.add(request)
-    if has_refusals:
+    if has_refusals or not (has_traces or faults):
         logger.error("what is read: %s", refused.WHAT_IS_READ)
     return Findings(faults, incomplete + list(map(str, hits.marks())))
 
@@ -100,10 +100,10 @@ class _Reader(ABC):
         self._is_named = is_named
         # Each mark with its position, once.
         self.incomplete: dict[tuple[Incomplete, str], None] = {}
-        self.has_refusals = False
-        self._has_traces = self._has_metrics = self._is_damaged = False
-        # A program's output has other lines between its spans. In an export, they would be damage.
-        self._is_program_output = False
+        self.has_refusals = self.has_traces = False
+        self._has_metrics = self._is_damaged = False
+        # A program's output has other lines between its spans. In what a store wrote, they are damage.
+        self._is_program_output = self._has_log_lines = self._is_from_store = False
         self._known_formats: set[str] = set()
         # Content that is not trace data. Whether that is a fault depends on the rest of the file.
         self._unrecognised: list[tuple[str, str]] = []
@@ -124,7 +124,7 @@ class _Reader(ABC):
             self._fault("", content.failure)
         if self._has_metrics:
             self._warn("", "its metrics are passed over")
-        if self._has_traces:
+        if self.has_traces:
             self._report_unrecognised()
         elif not (self.has_refusals or self._is_damaged or content.failure):
             self._explain_no_traces(content.head)
@@ -163,9 +163,9 @@ class _Reader(ABC):
                 self._is_damaged = True
                 self._fault(where, found.reason)
             else:
-                self._is_program_output |= found.is_log
+                self._has_log_lines |= found.is_log
                 self._note_unrecognised(where, found.reason)
-        if documents.first_replacement_line and self._has_traces:
+        if documents.first_replacement_line and self.has_traces:
             where = f":{documents.first_replacement_line}"
             self._warn(where, f"the text has U+FFFD; if the file is not {encoding}, save it as UTF-8")
 
@@ -185,14 +185,16 @@ class _Reader(ABC):
         """Returns what the object only wraps."""
         if otlp.recognises(value):
             self._is_program_output |= otlp.is_logged(value)
+            self._is_from_store |= "batches" in value
             self._add(otlp.read(value), where)
         elif records.recognises(value):
-            self._has_traces = True
+            self.has_traces = True
             records.spool_record(value, self._saved_records)
         elif jaeger.recognises(value):
+            self._is_from_store = True
             self._add(jaeger.read(value), where)
         elif zipkin.recognises(value):
-            self._has_traces = True
+            self.has_traces = self._is_from_store = True
             zipkin.spool_span(value, self._fragments)
         elif jaeger_protobuf.recognises(value):
             self._add(jaeger_protobuf.read(value), where)
@@ -217,8 +219,10 @@ class _Reader(ABC):
         if found := list(marks.of_reply(value)):
             self._add(found, where)
         if wrapped or found:
+            self._is_from_store |= any(type(each) is dict and otlp.recognises(each) for each in wrapped)
             return wrapped
-        message = next((value[key] for key in _LOG_MESSAGE_KEYS if type(value.get(key)) is str), "")
+        # Each logger, and each dump of a Kafka topic, has its own key for the message.
+        message = "\n".join(member for member in value.values() if type(member) is str)
         if known := refused.of_members(value) or refused.of_text(message):
             self._refuse_known(where, known)
             return []
@@ -227,7 +231,7 @@ class _Reader(ABC):
         except ValueError as error:
             raise Undecodable(f"a log message holds only a part of a span: {error}") from None
         # An API's error has a message too, but no level.
-        self._is_program_output |= bool(wrapped or (message and value.keys() & {"level", "severity"}))
+        self._has_log_lines |= bool(wrapped or value.keys() & {"level", "severity"})
         if not wrapped:
             self._note_unrecognised(
                 where, f"JSON that is no span, trace or record, with the keys {list(value)[:5]}"
@@ -236,7 +240,7 @@ class _Reader(ABC):
 
     def _add(self, results: Iterable[ParsedRequest | Incomplete | Undecodable], where: str) -> None:
         for result in results:
-            self._has_traces |= not isinstance(result, ParsedRequest) or result.received > 0
+            self.has_traces |= not isinstance(result, ParsedRequest) or result.received > 0
             if isinstance(result, Incomplete):
                 self.incomplete[result, where] = None
                 continue
@@ -267,7 +271,7 @@ class _Reader(ABC):
         if not self._unrecognised:
             return
         where, reason = self._unrecognised[0]
-        if self._is_program_output:
+        if self._is_program_output or (self._has_log_lines and not self._is_from_store):
             self._warn(where, "other output, here and wherever else it is between spans, is passed over")
             return
         for where, reason in self._unrecognised:

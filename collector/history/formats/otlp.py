@@ -44,7 +44,7 @@ def recognises(document: dict[str, Any]) -> bool:
 
 def is_logged(document: dict[str, Any]) -> bool:
     """Whether it is what Java's exporter writes to the application's log."""
-    return "resource" in document
+    return any(key in document for keys in _RESOURCE_KEYS.values() for key in keys)
 
 
 def read(document: dict[str, Any]) -> Iterator[ParsedRequest]:

@@ -71,7 +71,9 @@ REFUSED = (
         "the text of the Collector's debug exporter",
         "add the Collector's file exporter to the pipeline, and give its file",
         ({"msg", "resource spans"},),
-        text=re.compile(r'Resource(?:Spans|Traces) #\d|Trace ID {3,9}: [0-9a-f]{32}|"resource spans": \d'),
+        text=re.compile(
+            r'Resource(?:Spans|Traces) #\d|Trace ID {3,9}: [0-9a-f]{32}|"(?:resource |#)spans": \d'
+        ),
     ),
     Refused(
         "the text of Java's console exporter",
