@@ -64,13 +64,15 @@ def hit(source):
     return {"_index": "jaeger-span-2026-05-06", "_id": "x", "_source": source}
 
 
-def page(*sources, total=2, **members):
-    return {"took": 1, "hits": {"total": {"value": total}, "hits": list(map(hit, sources))}} | members
+def page(*sources, total=2, relation="eq", **members):
+    hits = {"total": {"value": total, "relation": relation}, "hits": list(map(hit, sources))}
+    return {"took": 1, "hits": hits} | members
 
 
 FORMS = {
     "Kafka": LINES,
     "Kafka with keys": "".join(f"a1\t{json.dumps(span, separators=(',', ':'))}\n" for span in MODELLED),
+    "kcat": as_lines(*({"topic": "jaeger-spans", "payload": json.dumps(span)} for span in MODELLED)),
     "snake case": re.sub(r'"[a-z]+[A-Z]\w+":', lambda m: re.sub("([A-Z])", r"_\1", m[0]).lower(), LINES),
     "hex ids": LINES.replace(ids(1)["traceId"], TRACE_ID).replace(ids(1)["spanId"], "1"),
     "nanoseconds": LINES.replace('"1.500s"', "1500000000"),
@@ -83,6 +85,7 @@ FORMS = {
     "dump": as_lines(*map(hit, [*STORED, {"serviceName": "shop", "operationName": "s1"}])),
     "search": page(*STORED),
     "pages": as_lines(page(STORED[0]), page(STORED[1]), page(), indent=2),
+    "pages with no exact total": as_lines(page(*STORED, relation="gte"), page(relation="gte")),
     "several searches": {"responses": [page(span, total=1) for span in STORED]},
     "bulk": as_lines({"index": {}}, STORED[0], {"create": {"_index": "a"}}, STORED[1]),
     "tags as fields": page(
@@ -102,6 +105,8 @@ def test_each_form_gives_what_jaegers_own_json_gives(files, form):
     ("reply", "words"),
     [
         (page(*STORED, total=1626), "matched 1,626 documents, but the input has 2"),
+        (page(*STORED, relation="gte"), "matched 2 or more documents"),
+        ([page(*STORED), page(*STORED, total=3)], "matched 3 documents, but the input has 2"),
         (page(*STORED, timed_out=True), "ended the search early"),
         (page(*STORED, _shards={"failed": 3}), "failed on 3"),
         ({"spans": MODELLED, "warnings": ["trace has more than 2 spans"]}, "Jaeger truncated it"),

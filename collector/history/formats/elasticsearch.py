@@ -1,7 +1,8 @@
 """What Elasticsearch and OpenSearch put around stored spans: search replies, dumps and bulk files."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from collector.history.formats.marks import Incomplete
 
@@ -30,25 +31,33 @@ def marks(document: dict[str, Any]) -> Iterator[Incomplete]:
         yield Incomplete(f"the search failed on {shards['failed']} of Elasticsearch's shards")
 
 
+class _Total(NamedTuple):
+    matched: int
+    # Elasticsearch stops counting at 10,000, unless asked to go on.
+    has_more: bool
+
+
 class HitCount:
-    """A search gives a page of its matches. Its other pages may be in any file of the run."""
+    """A search gives a page of its matches. Its other pages, known by their total, may be in any file."""
 
     def __init__(self) -> None:
-        self._read = self._matched = 0
+        self._page_sizes: dict[_Total, list[int]] = defaultdict(list)
 
     def add(self, document: dict[str, Any]) -> None:
         if (hits := _hits(document)) is not None:
             total = document["hits"].get("total")
-            total = total.get("value") if type(total) is dict else total
-            self._read += len(hits)
-            self._matched = max(self._matched, total if type(total) is int else 0)
+            total = total if type(total) is dict else {"value": total}
+            if type(matched := total.get("value")) is int:
+                self._page_sizes[_Total(matched, total.get("relation") == "gte")].append(len(hits))
 
     def marks(self) -> Iterator[Incomplete]:
-        if self._read < self._matched:
-            yield Incomplete(
-                f"an Elasticsearch search matched {self._matched:,} documents, "
-                f"but the input has {self._read:,}: save its other pages, or dump the index"
-            )
+        for (matched, has_more), sizes in self._page_sizes.items():
+            # With no exact total, only a short last page shows that the search came to its end.
+            if sum(sizes) < matched or (has_more and min(sizes) == max(sizes)):
+                yield Incomplete(
+                    f"an Elasticsearch search matched {matched:,}{' or more' if has_more else ''} documents, "
+                    f"but the input has {sum(sizes):,}: save its other pages, or dump the index"
+                )
 
 
 def _hits(document: dict[str, Any]) -> list[Any] | None:
