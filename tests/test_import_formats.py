@@ -286,11 +286,11 @@ def test_an_odd_value_anywhere_never_ends_the_run(files, odd):
     assert "could not" not in outcome.err
 
 
-@pytest.mark.parametrize("signed", [True, False])
-def test_times_in_two_halves(files, signed):
+@pytest.mark.parametrize(("signed", "spell"), [(True, int), (False, int), (True, str), (True, float)])
+def test_times_in_two_halves(files, signed, spell):
     def halves(time):
         low = time % 2**32
-        return {"low": low - 2**32 if signed and low >= 2**31 else low, "high": time >> 32}
+        return {"low": spell(low - 2**32 if signed and low >= 2**31 else low), "high": spell(time >> 32)}
 
     whole, halved = otlp_document(1), otlp_document(1)
     for document, write in ((whole, str), (halved, halves)):

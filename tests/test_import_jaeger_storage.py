@@ -75,6 +75,8 @@ FORMS = {
     "kcat": as_lines(*({"topic": "jaeger-spans", "payload": json.dumps(span)} for span in MODELLED)),
     "snake case": re.sub(r'"[a-z]+[A-Z]\w+":', lambda m: re.sub("([A-Z])", r"_\1", m[0]).lower(), LINES),
     "hex ids": LINES.replace(ids(1)["traceId"], TRACE_ID).replace(ids(1)["spanId"], "1"),
+    "added keys": [span | {"@version": "1"} for span in MODELLED],
+    "offset with no colon": LINES.replace("07:00:00.000250Z", "09:00:00.000250+0200"),
     "nanoseconds": LINES.replace('"1.500s"', "1500000000"),
     "gRPC stream": as_lines(*({"spans": [span]} for span in MODELLED), indent=2),
     "batch": {"batch": {"spans": BARE, "process": PROCESS}},
@@ -117,7 +119,9 @@ def test_a_reply_that_is_not_whole_is_named(files, reply, words):
     assert (outcome.status, outcome.names, words in outcome.err) == (1, ["s1", "s2"], True)
 
 
-@pytest.mark.parametrize("members", [{"duration": "2 min"}, {"startTime": "noon"}, {"spanId": "?"}, {"x": 1}])
+@pytest.mark.parametrize(
+    "members", [{"duration": "2 min"}, {"startTime": "noon"}, {"spanId": "?"}, {"process": None, "x": 1}]
+)
 def test_a_bad_span_costs_only_itself(files, members):
     outcome = files.convert({"spans": [MODELLED[0], MODELLED[1] | members]})
     assert (outcome.status, outcome.names) == (1, ["s1"])

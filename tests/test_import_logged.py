@@ -83,6 +83,12 @@ def test_gos_log_records_join_their_span_and_its_metrics_are_passed_over(files, 
     assert graph.slot("s2", "logs")[1]["body"] == "paid"
 
 
+@pytest.mark.parametrize("key", ["Name", "Parent", "Status"])
+def test_a_go_span_that_lacks_a_key_is_not_taken_for_other_output(files, key):
+    outcome = files.convert(as_lines(go_span(1), {k: v for k, v in go_span(2, 1).items() if k != key}))
+    assert (outcome.status, outcome.names, f"`{key}`" in outcome.err) == (1, ["s1"], True)
+
+
 def java_resource(number):
     return {"resource": {"attributes": []}} | otlp_document(number)["resourceSpans"][0]
 

@@ -143,8 +143,10 @@ def _integer(written: Any) -> int | None:
         exact = Decimal(str(written))
         return int(exact) if exact == int(exact) else None
     # Some JavaScript exporters wrote 64 bits as two halves, of which the low one may be signed.
-    if type(written) is dict and type(low := written.get("low")) is type(high := written.get("high")) is int:
-        return (high << 32 | low & 0xFFFFFFFF) if -(2**31) <= low < 2**32 else None
+    if type(written) is dict and dict not in map(type, halves := (written.get("low"), written.get("high"))):
+        low, high = map(_integer, halves)
+        if low is not None and high is not None and -(2**31) <= low < 2**32:
+            return high << 32 | low & 0xFFFFFFFF
     return None
 
 

@@ -22,7 +22,7 @@ Message = dict[str, Any]
 KINDS = {name: number for number, name in KIND_NAMES.items()}
 _ITEMS_A_REQUEST = 1000
 _HEX_ID = re.compile(r"(?:0x)?0*+([0-9a-fA-F]*)")
-_RFC_3339 = re.compile(r"(.{19})(?:\.(\d{1,9}))?(Z|[-+]\d\d:\d\d)")
+_RFC_3339 = re.compile(r"(.{19})(?:\.(\d{1,9}))?(Z|[-+]\d\d:?\d\d)")
 
 
 class Item(NamedTuple):

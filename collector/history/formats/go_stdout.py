@@ -13,7 +13,7 @@ from collector.otlp.requests import LOG_RECORDS, ParsedRequest, Undecodable
 from otel_bridge.records.canonical import well_formed
 from otel_bridge.spans import ERROR, OK, UNSET
 
-_SPAN_KEYS = frozenset({"Name", "SpanContext", "Parent", "StartTime", "Status"})
+_SPAN_KEYS = frozenset({"SpanContext", "StartTime"})
 _LOG_KEYS = frozenset({"Severity", "Body", "TraceID", "SpanID", "Scope"})
 _METRICS_KEYS = frozenset({"Resource", "ScopeMetrics"})
 # Go's own numbers for the codes are not OTLP's.

@@ -48,7 +48,7 @@ class _Reference(msgspec.Struct, rename="camel"):
     ref_type: str | int = 0
 
 
-class _Span(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+class _Span(msgspec.Struct, rename="camel"):
     trace_id: str
     span_id: str
     start_time: str
@@ -97,6 +97,8 @@ def read(document: dict[str, Any]) -> Iterator[ParsedRequest | Incomplete | Unde
     spans = []
     for number, written in enumerate(held.spans, 1):
         try:
+            if not _is_span(written):
+                raise Undecodable("it does not have the keys of a Jaeger span")
             span = shaped(written, _Span)
             spans.append(_translated(span, span.process or processes.get(span.process_id) or held.process))
         except Undecodable as error:
@@ -109,7 +111,10 @@ def _is_span(value: Any) -> bool:
     if type(value) is not dict or not ("spanId" in value or "span_id" in value):
         return False
     keys = {_SNAKE_CASE.get(key, key) for key in value}
-    return {"traceId", "startTime"} <= keys <= _SPAN_KEYS
+    # Many formats have these ids. Ours has Jaeger's process, or only Jaeger's keys.
+    process = value.get("process")
+    has_process = type(process) is dict and ("serviceName" in process or "service_name" in process)
+    return {"traceId", "startTime"} <= keys and (has_process or keys <= _SPAN_KEYS)
 
 
 def _in_camel_case(value: Any, depth: int = 0) -> Any:
