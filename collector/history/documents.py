@@ -102,6 +102,9 @@ class Documents:
                 has_trace_data, is_log, known = self._skip_to_opening()
                 has_trace_data |= bool(self._lists)
                 self._lists.clear()
+                # A JSON error counts lines from the window's start, which is slow for many in one long line.
+                if self._at > max(_CHUNK, len(self._text) >> 6):
+                    self._drop_what_was_read()
                 extent = f"; nothing is read up to line {self._line}" if self._line > line + 1 else ""
                 yield Unreadable(line, f"{error}{extent}", has_trace_data, is_log, known)
             else:
