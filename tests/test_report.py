@@ -9,7 +9,7 @@ from otel_bridge.statistics import report as report_module
 from support import local_server as records
 from support.graphs import graphs_of
 from support.otlp import request, span
-from support.program import run
+from support.program import REPOSITORY, run, run_python
 from support.reference import CAPTURES, needs_reference
 from tests.retry_traces import KEYS, Trace, counts_in, independent_count, random_spans
 
@@ -82,6 +82,17 @@ def test_three_layers_of_three_are_one_storm_of_27_calls(report):
     assert reported["totals"]["wasted_us"] < sum(row["wasted_us"] for row in reported["operations"])
 
 
+def test_a_loop_between_the_layers_does_not_count_as_retries(report):
+    trace = Trace(1)
+
+    def items(attempt):
+        for outcomes in (["Busy", None], ["Busy", "Busy", None], [None]):
+            trace.nested(("item", [None]), ("call", outcomes), parent=attempt)
+
+    [storm] = report(trace.retry("batch", ["Busy", None], inside=items))["findings"]
+    assert (storm["calls"], [layer["attempts"] for layer in storm["layers"]]) == (6, [2, 3])
+
+
 def test_a_step_that_is_not_retried_is_no_layer(report):
     reported = report(Trace(1).nested(("job", ["Busy", None]), ("client", [None]), ("call", ["Busy", None])))
     [storm] = reported["findings"]
@@ -137,6 +148,19 @@ def test_the_table_and_findings_show_users_text_as_text(command, file_of):
         "(3 retries of 1 step).",
         f"  See {records.trace_id(1)}",
     ]
+
+
+def test_many_findings_of_one_kind_do_not_hide_another(command, file_of):
+    traces = (Trace(n).retry(f"job {n}", ["Denied"] * 4, pause=0 if n == 1 else 20) for n in range(1, 23))
+    printed = command("report", file_of(*traces))
+    assert (printed.count("Futile retries:"), printed.count("No backoff: job 1 ")) == (3, 1)
+    assert "--json has 2 more operations." in printed and printed.endswith("--json has 19 more findings.\n")
+
+
+def test_the_readmes_example_has_a_storm_and_futile_retries():
+    spans = run_python(REPOSITORY / "examples/bad_day.py").stdout
+    reported = json.loads(run("report", "--json", "-", stdin=spans.encode()).stdout)
+    assert {("storm", "SELECT stock"), ("futile", "charge card")} <= set(kinds(reported))
 
 
 def test_the_program_takes_the_settings_of_show_and_standard_input():

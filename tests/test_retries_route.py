@@ -11,6 +11,8 @@ import pytest
 from collector.cli import main
 from collector.local import store
 from collector.local.retries import sums
+from collector.otlp.json_reading import to_protobuf
+from collector.otlp.requests import LOG_RECORDS, TRACES, split
 from otel_bridge.statistics import report as report_module
 from support import local_server as records
 from support.graphs import graphs_of
@@ -60,6 +62,21 @@ def starts_of(some_records):
     }
 
 
+def operation_metrics(collector):
+    return {name: value for name, value in collector.metrics().items() if name.startswith("operation_")}
+
+
+def as_metrics(report):
+    metrics = {}
+    for row in report["operations"]:
+        counts = {key: row[key] for key in KEYS}
+        counts["wasted_seconds"] = counts.pop("wasted_us") / 1e6
+        metrics |= {
+            f"operation_{key}_total.{row['name']}.{row['service'] or ''}": n for key, n in counts.items()
+        }
+    return metrics
+
+
 def test_the_report_the_metrics_and_the_route_agree(bench, served, report_of):
     spans = random_spans(7)
     collector = bench(endpoint=served.server.url).serve(running=False)
@@ -69,14 +86,7 @@ def test_the_report_the_metrics_and_the_route_agree(bench, served, report_of):
     report = report_of(records_of(spans))
     assert {finding["kind"] for finding in report["findings"]} == {"storm", "futile", "no_backoff"}
     assert reported(served) == report
-    metrics = {name: value for name, value in collector.metrics().items() if name.startswith("operation_")}
-    assert metrics == {
-        f"operation_{key.replace('_us', '_seconds')}_total.{row['name']}.{row['service']}": (
-            row[key] / 1e6 if key == "wasted_us" else row[key]
-        )
-        for row in report["operations"]
-        for key in KEYS
-    }
+    assert operation_metrics(collector) == as_metrics(report)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -90,11 +100,20 @@ def test_records_in_any_order_and_batches_end_in_the_same_report(served, report_
 
 
 @needs_reference
-def test_the_captures_give_the_independent_count(served, capfd):
-    assert main(["convert", *map(str, sorted(CAPTURES.glob("*/[0-9]*")))]) == 0
-    lines = capfd.readouterr().out.encode()
-    served.send(*map(json.loads, lines.splitlines()))
-    assert counts_in(reported(served)) == independent_count(graphs_of(lines))
+def test_all_three_give_the_independent_count_of_the_captures(bench, served, capfd):
+    files = sorted(CAPTURES.glob("*/[0-9]*"))
+    collector = bench(endpoint=served.server.url).serve(running=False)
+    for file in files:
+        signal, body = LOG_RECORDS if ".logs." in file.name else TRACES, file.read_bytes()
+        body = to_protobuf(signal, json.loads(body)) if file.suffix == ".json" else body
+        collector.pipeline.requests.submit(split(signal, body))
+        collector.advance(0)
+    collector.advance(3600)
+    collector.deliver()
+    assert main(["convert", *map(str, files)]) == 0
+    reply = reported(served)
+    assert counts_in(reply) == independent_count(graphs_of(capfd.readouterr().out.encode()))
+    assert operation_metrics(collector) == as_metrics(reply)
 
 
 @pytest.mark.parametrize("apart_ms", [900, 97_000, 9_000_000])

@@ -11,7 +11,7 @@ from otel_bridge.statistics.attempts import PlacedAttempt, PlacedStep, steps_of
 from otel_bridge.statistics.operations import Operation
 from otel_bridge.statistics.storms import storms_of
 
-STORM, FUTILE, NO_BACKOFF = "storm", "futile", "no_backoff"
+KINDS = STORM, FUTILE, NO_BACKOFF = "storm", "futile", "no_backoff"
 EXAMPLES = 3
 _SHORTEST_BACKOFF_US = 10_000
 # Fewer retries than these, as seen and not as weighed, show nothing.
@@ -134,15 +134,15 @@ class Findings:
 
 
 def concluded(tallies: dict[Subject, Tally]) -> list[Subject]:
-    """The subjects that are findings: storms first, and then by time wasted."""
+    """The subjects that are findings: by kind, and then by time wasted."""
 
     def holds(subject: Subject) -> bool:
         tally = tallies[subject]
         tolerated = 0 if subject.kind == FUTILE else tally.steps
         return tally.unweighed_retries >= _LEAST_RETRIES[subject.kind] and tally.steps_against <= tolerated
 
-    def rank(subject: Subject) -> tuple[bool, int, str]:
-        return subject.kind != STORM, -round(tallies[subject].wasted_us), str(subject)
+    def rank(subject: Subject) -> tuple[int, int, str]:
+        return KINDS.index(subject.kind), -round(tallies[subject].wasted_us), str(subject)
 
     return sorted(filter(holds, tallies), key=rank)
 
@@ -157,7 +157,7 @@ def described(subject: Subject, tally: Tally, examples: Sequence[Example]) -> di
         layers = list(zip(subject.operations, worst.layer_attempts, strict=True))
         own = {"calls": worst.calls, "layers": [layer._asdict() | {"attempts": n} for layer, n in layers]}
         named = " > ".join(f"{_named(layer)} x{attempts}" for layer, attempts in layers)
-        seen = "once" if steps == 1 else f"{steps:,} times"
+        seen = {1: "once", 2: "twice"}.get(steps, f"{steps:,} times")
         text = f"Storm: nested retries made up to {worst.calls:,} calls, seen {seen}. The layers are {named}."
     elif subject.kind == FUTILE:
         own = {"error_class": subject.error_class}

@@ -2,6 +2,8 @@
 
 import textwrap
 from collections.abc import Iterator
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import Any
 
 from rich.cells import cell_len
@@ -9,7 +11,7 @@ from rich.cells import cell_len
 from collector.cli.display.terminal import duration, shown
 from collector.history.summary import counted
 
-_MOST_ROWS, _MOST_FINDINGS = 20, 10
+_MOST_ROWS, _MOST_FINDINGS_OF_A_KIND = 20, 3
 _NAME_CHARACTERS, _SERVICE_CHARACTERS, _FINDING_CHARACTERS = 50, 30, 4000
 _PROSE_WIDTH = 100
 _COUNT_HEADINGS = {
@@ -23,8 +25,10 @@ _COUNT_HEADINGS = {
 
 def print_report(report: dict[str, Any]) -> None:
     retried = [row for row in report["operations"] if row["retried"] or row["wasted_tokens"]]
-    parts = [_totals(report), _table(retried), *map(_finding, report["findings"][:_MOST_FINDINGS])]
-    if (more := len(report["findings"]) - _MOST_FINDINGS) > 0:
+    by_kind = groupby(report["findings"], itemgetter("kind"))
+    findings = [finding for _, of_kind in by_kind for finding in islice(of_kind, _MOST_FINDINGS_OF_A_KIND)]
+    parts = [_totals(report), _table(retried), *map(_finding, findings)]
+    if more := len(report["findings"]) - len(findings):
         parts.append(iter([f"--json has {counted(more, 'more finding')}."]))
     print("\n\n".join(filter(None, map("\n".join, parts))), flush=True)
 
