@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from otel_bridge import ExecutionGraphExporter, ExecutionGraphLogProcessor
-from otel_bridge.conventions.translation import Translator
+from otel_bridge.assembly.step_writer import StepWriter
 from support.otlp import request, span
 from support.sdk import sdk_spans
 from tests.test_exporter import app
@@ -26,7 +26,7 @@ def tracebacks(caplog):
 
 @pytest.fixture
 def broken_translator(monkeypatch):
-    monkeypatch.setattr(Translator, "translate", lambda *_: 1 / 0)
+    monkeypatch.setattr(StepWriter, "write", lambda *_: 1 / 0)
 
 
 def test_the_exporter_logs_one_traceback_for_failed_translations(backend, caplog, broken_translator):

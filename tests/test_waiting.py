@@ -1,7 +1,7 @@
 """When the collector places, and what later arrivals do."""
 
 from otel_bridge.assembly.tree import Tree
-from otel_bridge.conventions.translation import Translator
+from otel_bridge.assembly.step_writer import StepWriter
 from support.assembly import converted
 from support.otlp import LOCAL_PARENT, REMOTE_PARENT, TRACE_ID, log, span
 
@@ -150,9 +150,9 @@ def test_a_logfire_pending_span_opens_its_step_and_is_never_one(timeline):
 
 
 def test_a_span_that_cannot_be_translated_is_lost_alone(timeline, monkeypatch):
-    translate = Translator.translate
+    write = StepWriter.write
     monkeypatch.setattr(
-        Translator, "translate", lambda self, s, *rest: 1 / 0 if s.name == "s2" else translate(self, s, *rest)
+        StepWriter, "write", lambda self, s, *rest: 1 / 0 if s.name == "s2" else write(self, s, *rest)
     )
     time = timeline()
     time.send(span(1), span(2, 1), span(3, 2))

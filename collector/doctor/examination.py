@@ -10,7 +10,7 @@ from collector.doctor.probe import NAME, Trial, probe_graph
 from otel_bridge.delivery.protocol import Backend, Refused, Unanswered
 from otel_bridge.delivery.receipts import EXPECTED_SHAPE, Receipt, Rejection
 from otel_bridge.errors import SettingError
-from otel_bridge.records.kinds import FORMAT_VERSION, as_lines
+from otel_bridge.records.kinds import FORMAT_VERSION, as_line
 from otel_bridge.settings import DeliverySettings
 
 OK, NOTE, FAILED = "ok", "note", "FAILED"
@@ -79,7 +79,7 @@ def _version(versions: list[int] | None) -> Finding:
 def _send(backend: Backend, trials: list[Trial]) -> Receipt:
     """If the answer does not say which records are at fault, each is tried alone."""
     try:
-        receipt = backend.post(as_lines([trial.record for trial in trials]), len(trials))
+        receipt = backend.post(b"".join(as_line(trial.record) for trial in trials), len(trials))
     except Refused as refusal:
         rejections = _send_singly(backend, trials)
         if [rejection.code for rejection in rejections] == [_REFUSED] * len(trials):
@@ -96,7 +96,7 @@ def _send_singly(backend: Backend, trials: list[Trial]) -> list[Rejection]:
     rejections = []
     for position, trial in enumerate(trials):
         try:
-            answers = backend.post(as_lines([trial.record]), 1).named
+            answers = backend.post(as_line(trial.record), 1).named
         except Refused as refusal:
             answers = [Rejection(0, _REFUSED, str(refusal))]
         rejections += [answer._replace(position=position) for answer in answers]

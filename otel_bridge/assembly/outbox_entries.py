@@ -4,8 +4,6 @@ from collections.abc import Iterator
 
 import msgspec
 
-from otel_bridge.records.kinds import Record, as_lines
-
 _ENTRY_BYTES = 512 << 10
 
 
@@ -26,8 +24,8 @@ class OutboxEntry(msgspec.Struct, gc=False):
     closing: Closing | None = None
 
 
-def outbox_entries(graph_id: str, records: list[Record], counts_loss: bool) -> Iterator[OutboxEntry]:
-    lines = as_lines(records)
+def outbox_entries(graph_id: str, records: list[bytes], counts_loss: bool) -> Iterator[OutboxEntry]:
+    lines = b"".join(records)
     if len(lines) <= _ENTRY_BYTES:
         yield OutboxEntry(graph_id, lines, len(records), counts_loss)
         return

@@ -29,7 +29,7 @@ from otel_bridge.conventions.entries import Entry
 from otel_bridge.conventions.usage import report_of
 from otel_bridge.counters import Counters, Reason
 from otel_bridge.records import paths
-from otel_bridge.records.kinds import STEP_CAP, Record, trace_open
+from otel_bridge.records.kinds import STEP_CAP, as_line, trace_open
 from otel_bridge.spans import ENDED, ERROR, MISSING, RUNNING, LogRecord, Span
 
 SPAN_CAP = 100_000
@@ -51,8 +51,8 @@ class Positioner:
         self._ledger = ledger
         self._rules = rules
         self._counters = counters
-        self._records: dict[int, list[Record]] = defaultdict(list)
-        self._writer = Writer(ledger, rules.translator, self._records, counters)
+        self._records: dict[int, list[bytes]] = defaultdict(list)
+        self._writer = Writer(ledger, rules, self._records, counters)
         self._may_leave_out = (
             rules.has_filters or ledger.is_split or len(ledger.nodes) + len(tree.spans) > SPAN_CAP
         )
@@ -110,8 +110,8 @@ class Positioner:
                 ended = [span for span in ended if not (span.parent_id and rules.filters(span))]
             self._log.add_dropped(ended, self._calls.usage_of_dropped(ended) if self._calls else {})
 
-    def run(self, *, may_defer: bool) -> dict[int, list[Record]]:
-        """The new records, by graph number."""
+    def run(self, *, may_defer: bool) -> dict[int, list[bytes]]:
+        """The new records' lines, by graph number."""
         spans, parents, nodes = self._tree.spans, self._tree.parents, self._ledger.nodes
         unplaced: set[str] = set()
         dropped = self._dropped
@@ -249,5 +249,5 @@ class Positioner:
         tags = translator.tags(root, tagged) | self._sampling_tags.get(root.span_id, {})
         if ledger.recovery_salt:
             tags[RECOVERED_TAG] = "true"
-        self._records[number].append(trace_open(graph_id, zero_ms, tags))
+        self._records[number].append(as_line(trace_open(graph_id, zero_ms, tags)))
         return number

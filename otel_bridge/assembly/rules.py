@@ -1,5 +1,6 @@
 """The user's settings, made ready to apply to spans."""
 
+from otel_bridge.assembly.step_writer import StepWriter
 from otel_bridge.conventions.evidence import EvidenceReader
 from otel_bridge.conventions.translation import Translator
 from otel_bridge.settings import GraphSettings, Patterns
@@ -15,6 +16,7 @@ class Rules:
         self.explains = explains
         self.settings = settings
         self.translator = Translator(settings)
+        self.steps = StepWriter(settings, self.translator)
         self.evidence = EvidenceReader(settings, self.translator.shapes)
         self.operations = OperationNamer(self.translator.redactor)
         self.has_filters = bool(settings.filter_names or settings.filter_scopes)

@@ -3,26 +3,24 @@
 from collections.abc import Sequence
 
 from otel_bridge.assembly.ledger import Attempt, Graph, Ledger
+from otel_bridge.assembly.rules import Rules
 from otel_bridge.assembly.times import LONGEST_US, sound
 from otel_bridge.assembly.tree import MISSING_NAME, SYNTHETIC
 from otel_bridge.conventions.entries import Entry
 from otel_bridge.conventions.shapes import Shape
-from otel_bridge.conventions.translation import Translator, step_name
+from otel_bridge.conventions.translation import step_name
 from otel_bridge.counters import Counters, Reason
-from otel_bridge.records.canonical import quote
-from otel_bridge.records.kinds import Record, Step, StepOpen, Value
+from otel_bridge.records.kinds import StepOpen, as_line
 from otel_bridge.spans import MISSING, LogRecord, Span
-
-# 80 bits of a content id tell a graph's values apart.
-_REMEMBERED_DIGITS = 20
 
 
 class Writer:
     def __init__(
-        self, ledger: Ledger, translator: Translator, records: dict[int, list[Record]], counters: Counters
+        self, ledger: Ledger, rules: Rules, records: dict[int, list[bytes]], counters: Counters
     ) -> None:
         self._graphs = ledger.graphs
-        self._translator = translator
+        self._redactor = rules.translator.redactor
+        self._write_step = rules.steps.write
         self._records = records
         self._counters = counters
         self.steps_written = 0
@@ -30,21 +28,13 @@ class Writer:
     def announce(self, span: Span, attempt: Attempt) -> str:
         """Writes a `step-open`, and returns its name."""
         graph = self._graphs[attempt.graph]
-        name = MISSING_NAME if span.state == MISSING else step_name(self._translator.redactor.text(span.name))
+        name = MISSING_NAME if span.state == MISSING else step_name(self._redactor.text(span.name))
         if span.state == MISSING and graph.closed and not span.span_id.startswith(SYNTHETIC):
             self._counters.graphs.late_loss += 1
         started_us = sound(span.start_ns // 1000 - graph.zero_us)
-        self._records[attempt.graph].append(
-            StepOpen(
-                graph.graph_id,
-                attempt.path,
-                attempt.number,
-                name,
-                started_us,
-                attempt.declared,
-                attempt.parent_name,
-            )
-        )
+        position = graph.graph_id, attempt.path, attempt.number
+        record = StepOpen(*position, name, started_us, attempt.declared, attempt.parent_name)
+        self._records[attempt.graph].append(as_line(record))
         return name
 
     def complete(
@@ -57,10 +47,7 @@ class Writer:
         attempt: Attempt,
         notes: Entry,
     ) -> str:
-        """Writes a `step` after the values that it is first to use, and returns its name.
-
-        `notes` join the span entry.
-        """
+        """Writes a `step`, and returns its name. `notes` join the span entry."""
         graph = self._graphs[attempt.graph]
         started_us = span.start_ns // 1000 - graph.zero_us
         duration_us = (span.end_ns - span.start_ns) // 1000
@@ -70,9 +57,20 @@ class Writer:
             started_us, duration_us = sound(started_us), sound(duration_us) if span.start_ns else 0
         if attempt.evidence_name:
             notes["retry_evidence"] = attempt.evidence_name
+        lines = self._records[attempt.graph]
         try:
-            name, error_class, slots = self._translator.translate(
-                span, shape, logs, failed, notes, with_resource
+            name = self._write_step(
+                span,
+                shape,
+                logs,
+                failed,
+                notes,
+                with_resource,
+                attempt,
+                started_us,
+                duration_us,
+                graph,
+                lines,
             )
         except Exception as error:
             self._counters.error = error
@@ -80,35 +78,6 @@ class Writer:
             self._counters.logs.leave_out(Reason.UNTRANSLATABLE, len(logs))
             self.count_loss(graph)
             return self.announce(span, attempt)
-
-        records, graph_id, sent = self._records[attempt.graph], graph.graph_id, graph.values
-        handles = {}
-        for slot, (handle, text) in slots.items():
-            handles[slot] = handle
-            if slot != "logs":  # The logs slot holds the span's id, so it is never sent twice.
-                key = handle.content_id[:_REMEMBERED_DIGITS]
-                if handle.encoding != "json":
-                    key += handle.encoding  # The same bytes may come as JSON, text or base64.
-                if key in sent:
-                    continue
-                sent.add(key)
-            records.append(Value(graph_id, handle.content_id, handle.encoding, quote(text)))
-        records.append(
-            Step(
-                graph_id,
-                attempt.path,
-                attempt.number,
-                name,
-                started_us,
-                duration_us,
-                "error" if failed else "ok",
-                attempt.declared,
-                attempt.number > 0,
-                handles,
-                attempt.parent_name,
-                error_class,
-            )
-        )
         self.steps_written += 1
         if attempt.number:
             self._counters.graphs.retries += 1

@@ -17,7 +17,7 @@ from otel_bridge.conventions.secret_search import (
     without_secrets,
 )
 from otel_bridge.conventions.secrets import DESCRIBING_KEY, STATEMENT_KEYS, STATEMENT_RULES, Secrecy
-from otel_bridge.conventions.signs import might_hold_default_secret as might_hold_default_secret
+from otel_bridge.conventions.signs import might_hold_default_secret
 from otel_bridge.records.canonical import dump, parse_structure
 from otel_bridge.settings import GraphSettings
 from otel_bridge.spans import Attributes, LogRecord, Origin, Span
@@ -54,7 +54,7 @@ class Redactor:
             settings.redact_keys or self._patterns or not self._keeps_content or hides_signs
         )
         self._is_own_short_key = lru_cache(maxsize=1024)(self._is_own_key)
-        self.origin = lru_cache(maxsize=256)(self._origin)
+        self.origin = lru_cache(maxsize=1024)(self._origin)
 
     def span(self, span: Span) -> Span:
         return replace(

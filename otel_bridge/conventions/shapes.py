@@ -7,9 +7,12 @@ from functools import partial
 from otel_bridge.conventions.dialects import DIALECTS
 from otel_bridge.conventions.dialects.dialect import Dialect, Source
 from otel_bridge.conventions.identities import LIBRARIES
+from otel_bridge.conventions.plans import Keys, Plan, keys_of
 from otel_bridge.conventions.protocols import CIRCUMSTANCES, PROTOCOLS
 from otel_bridge.conventions.requests import RequestReader, model_key
 from otel_bridge.conventions.retry_keys import RETRY_KEYS, TRY_NUMBER
+from otel_bridge.conventions.secret_search import secrecy_of
+from otel_bridge.conventions.secrets import Secrecy
 from otel_bridge.conventions.status import StatusReader
 from otel_bridge.conventions.usage import may_report
 from otel_bridge.records.canonical import pick
@@ -29,12 +32,14 @@ class Shape:
 
     __slots__ = (
         "has_retry_keys",
+        "has_secret_keys",
         "has_tags",
         "input",
         "libraries",
         "may_report_call",
         "model_key",
         "output",
+        "plan",
         "requests",
         "rest",
         "status",
@@ -58,6 +63,11 @@ class Shape:
         else:
             self.input = self.input or _object_of([key for key in free if not CIRCUMSTANCES.fullmatch(key)])
         self.rest = self._unmoved(keys)
+        # None if a dialect must look at the values.
+        self.plan: Plan | None = None
+        if not any(source and source.is_content for source in (self.input, self.output)):
+            self.plan = Plan(self.input and self.input.keys, self.output and self.output.keys, self.rest)
+        self.has_secret_keys = any(secrecy_of(key) is not Secrecy.NEVER for key in keys)
         self.status = StatusReader(keys, status_rules)
         self.model_key = model_key(keys)
         self.may_report_call = may_report(keys)
@@ -70,11 +80,11 @@ class Shape:
         # Worked out when a span of this shape first takes part in a retry.
         self.requests: RequestReader | None = None
 
-    def _unmoved(self, keys: Collection[str]) -> tuple[str, ...]:
+    def _unmoved(self, keys: Collection[str]) -> Keys:
         sources = [source for source in (self.input, self.output) if source]
         is_split = sum(source.is_half for source in sources) == 2
         moved = {key for source in sources if is_split or not source.is_half for key in source.keys}
-        return tuple(sorted(key for key in keys if key not in moved))
+        return keys_of(key for key in keys if key not in moved)
 
 
 class Shapes(dict[tuple[str, ...], Shape]):
@@ -108,4 +118,4 @@ def _matching(keys: Sequence[str], patterns: Sequence[re.Pattern[str]]) -> Sourc
 
 
 def _object_of(keys: Sequence[str]) -> Source | None:
-    return Source(tuple(keys), partial(pick, tuple(keys))) if keys else None
+    return Source(keys_of(keys), partial(pick, tuple(keys))) if keys else None

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from otel_bridge.assembly.outbox_entries import Closing, OutboxEntry
 from otel_bridge.counters import RecordCounters
-from otel_bridge.records.kinds import TraceClose, as_lines
+from otel_bridge.records.kinds import TraceClose, as_line
 
 _BYTES_PER_ENTRY = 300
 
@@ -73,7 +73,7 @@ class Outbox(Protocol):
 
 
 def trace_close(graph_id: str, closing: Closing, rejected: int) -> bytes:
-    return as_lines([TraceClose(graph_id, closing.lost + rejected, closing.truncated)])
+    return as_line(TraceClose(graph_id, closing.lost + rejected, closing.truncated))
 
 
 def count_queued(counters: RecordCounters, records: int) -> None:

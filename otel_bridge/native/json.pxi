@@ -4,8 +4,10 @@ cdef struct Buffer:
     char* data
     Py_ssize_t size
     Py_ssize_t room
+    # Python wrote some of it, perhaps bytes as base64.
+    bint has_fallback
     # Most values are small, and fit here.
-    char first[16384]
+    char first[8192]
 
 cdef struct Member:
     const char* key
@@ -19,7 +21,7 @@ cdef const char* SHORT_ESCAPES = b"uuuuuuuubtnufruuuuuuuuuuuuuuuuuu"
 
 
 cdef inline void begin(Buffer* out) noexcept:
-    out.data, out.size, out.room = out.first, 0, sizeof(out.first)
+    out.data, out.size, out.room, out.has_fallback = out.first, 0, sizeof(out.first), False
 
 
 cdef inline void release(Buffer* out) noexcept:
@@ -121,7 +123,7 @@ cdef int put_object(Buffer* out, dict value, object fallback, int depth) except 
     cdef Py_ssize_t position = 0, count = 0, place
     while PyDict_Next(value, &position, &key, &member.value):
         if count == MAX_MEMBERS or type(<object>key) is not str or not PyUnicode_IS_ASCII(<object>key):
-            return put_bytes(out, fallback(value))
+            return put_in_python(out, value, fallback)
         member.key, member.size = ascii_of(<object>key), PyUnicode_GET_LENGTH(<object>key)
         place, count = count, count + 1
         while place and comes_before(&member, &members[place - 1]):
@@ -155,7 +157,7 @@ cdef int put_value(Buffer* out, object value, object fallback, int depth) except
         try:
             text = PyUnicode_AsUTF8AndSize(value, &size)
         except UnicodeEncodeError:
-            return put_bytes(out, fallback(value))
+            return put_in_python(out, value, fallback)
         return put_string(out, text, size)
     if type(value) is int:
         integer = PyLong_AsLongLongAndOverflow(value, &overflow)
@@ -174,8 +176,32 @@ cdef int put_value(Buffer* out, object value, object fallback, int depth) except
             put_value(out, item, fallback, depth + 1)
         return put(out, b"]", 1)
     elif type(value) is Raw:
-        return put_bytes(out, bytes(value))
+        return put_raw(out, value)
+    elif type(value) is float and 1e-4 <= abs(<double>value) < 1e15 and <double>value != <long long><double>value:
+        return put_fraction(out, value)
+    return put_in_python(out, value, fallback)
+
+
+cdef int put_in_python(Buffer* out, object value, object fallback) except -1:
+    out.has_fallback = True
     return put_bytes(out, fallback(value))
+
+
+cdef int put_raw(Buffer* out, object value) except -1:
+    cdef Py_buffer view
+    PyObject_GetBuffer(value, &view, PyBUF_SIMPLE)
+    try:
+        return put(out, <const char*>view.buf, view.len)
+    finally:
+        PyBuffer_Release(&view)
+
+
+cdef int put_fraction(Buffer* out, double value) except -1:
+    cdef char* digits = PyOS_double_to_string(value, c"r", 0, 0, NULL)
+    try:
+        return put(out, digits, strlen(digits))
+    finally:
+        PyMem_Free(digits)
 
 
 cdef class JsonWriter:

@@ -1,6 +1,6 @@
 """The five kinds of record. Fields are written in the order in which they are declared."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 import msgspec
@@ -72,6 +72,6 @@ def trace_open(graph_id: str, zero_ms: int, tags: Mapping[str, str]) -> TraceOpe
     return TraceOpen(graph_id, FORMAT_VERSION, started_at, kept)
 
 
-def as_lines(records: Sequence[Record]) -> bytes:
-    """One JSON record a line. A newline never occurs inside one."""
-    return _encoder.encode_lines(records)
+def as_line(record: Record) -> bytes:
+    """A newline never occurs inside a record."""
+    return _encoder.encode_lines((record,))
