@@ -19,8 +19,10 @@ from otel_bridge.native import IS_BUILT
 from otel_bridge.records.canonical import dump, dump_in_python, parse, quote, rewrite
 from otel_bridge.settings import GraphSettings, WaitSettings
 from support.assembly import assert_balanced
+from support.native import assemblers, assert_placed_alike
 
 _ASSEMBLER = Assembler(GraphSettings(), WaitSettings())
+_WITH_AND_WITHOUT = assemblers(GraphSettings())
 _describe = msgspec.json.Encoder(enc_hook=lambda origin: origin.resource_key).encode
 
 
@@ -57,7 +59,8 @@ def native(body: bytes) -> None:
     """The native module reads and writes exactly what the Python code does."""
     assert IS_BUILT, "the native module is not built"
     with contextlib.suppress(Undecodable):
-        for groups in split(TRACES, body).by_trace.values():
+        for trace_id, groups in split(TRACES, body).by_trace.items():
+            assert_placed_alike(_WITH_AND_WITHOUT, spans_of(groups, trace_id.hex(), 0.0, 0))
             for group in groups:
                 expected = [span_of(raw, "", origin_of(group), 0.0, n) for n, raw in enumerate(group.items)]
                 assert _describe(spans_of([group], "", 0.0, 0)) == _describe(expected)

@@ -142,8 +142,8 @@ class Counters(CounterGroup):
     graphs: GraphCounters = field(default_factory=GraphCounters)
     # Why something was untranslatable. It is logged with the counts, when no lock is held.
     error: Exception | None = None
-    # A caller that wants statistics gives a list, and gets the new attempts of each graph in it.
-    attempts: list[list[Any]] | None = None
+    # A caller that wants statistics gives a `PlacedAttempts`, and gets the new attempts in it.
+    attempts: Any = None
 
     def report_losses(self, log: ThrottledLog) -> None:
         if self.error:

@@ -1,7 +1,7 @@
 """When the collector places, and what later arrivals do."""
 
-from otel_bridge.assembly.tree import Tree
 from otel_bridge.assembly.step_writer import StepWriter
+from otel_bridge.assembly.tree import Tree
 from support.assembly import converted
 from support.otlp import LOCAL_PARENT, REMOTE_PARENT, TRACE_ID, log, span
 

@@ -13,6 +13,7 @@ from collector.otlp.envelope import Envelope
 from collector.otlp.repair import with_valid_text
 from otel_bridge.counters import Counters, ItemCounters
 from otel_bridge.errors import BridgeError
+from otel_bridge.native import IS_BUILT, speedups
 
 MAX_ITEMS = 1_000_000
 MAX_SCOPES = 200_000
@@ -125,7 +126,8 @@ def split(signal: Signal, body: bytes) -> ParsedRequest:
         of_resource = resource.resource, resource.schema_url
         for scope, parsed_scope in zip(resource.scopes, getattr(parsed_resource, scopes), strict=True):
             origin = RawOrigin(*of_resource, scope.scope, scope.schema_url)
-            by_trace = _by_trace(scope.items, getattr(parsed_scope, items))
+            by_trace = speedups.spans_by_trace(scope.items) if IS_BUILT and signal is TRACES else None
+            by_trace = by_trace or by_trace_in_python(scope.items, getattr(parsed_scope, items))
             request.unaddressed += len(by_trace.pop(NO_TRACE, ()))
             repeated += sum(map(len, origin)) * len(by_trace)
             for trace_id, members in by_trace.items():
@@ -147,7 +149,7 @@ def _count(signal: Signal, envelope: Any) -> int:
     return received
 
 
-def _by_trace(raw_items: Any, parsed_items: Any) -> dict[bytes, list[bytes]]:
+def by_trace_in_python(raw_items: Any, parsed_items: Any) -> dict[bytes, list[bytes]]:
     by_trace = defaultdict(list)
     for raw, item in zip(raw_items, parsed_items, strict=True):
         trace_id, span_id = item.trace_id, item.span_id

@@ -11,6 +11,7 @@ from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
 from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.counters import RecordCounters
 from otel_bridge.log import ThrottledLog
+from otel_bridge.statistics.attempts import PlacedAttempts
 from otel_bridge.statistics.fold import Statistics
 
 # Takes the records of a slice, inside the slice's transaction.
@@ -51,9 +52,10 @@ class Placer:
             yield
 
     def _place_slice(self, rows: list[TraceRow], now: float) -> None:
+        attempts: list[PlacedAttempts] = []
         with self._store.transaction() as counters:
             stored = self._traces.load(rows)
-            placed = self._place(stored, now, counters)
+            placed = self._place(stored, now, counters, attempts)
             large = {each.trace.row.id: each.large for each in placed if each.large}
             for trace in stored if large else ():
                 trace.chunks += large[trace.row.id].read_chunks if trace.row.id in large else ()
@@ -65,13 +67,15 @@ class Placer:
                 self._undelivered.placed([(each.trace.row.id, len(each.entries)) for each in placed])
         counters.report_losses(self._log)
         if self._statistics:
-            for attempts in counters.attempts or ():
-                self._statistics.add(attempts)
+            for placed_attempts in attempts:
+                self._statistics.add_placed(placed_attempts)
 
-    def _place(self, stored: list[StoredTrace], now: float, counters: StoreCounters) -> list[Placed]:
+    def _place(
+        self, stored: list[StoredTrace], now: float, counters: StoreCounters, attempts: list[PlacedAttempts]
+    ) -> list[Placed]:
         """A fault in one trace costs that trace, counted, and never blocks the rest."""
         own, largest = StoreCounters(), self._store.budget.largest_trace
-        own.attempts = [] if self._statistics else None
+        own.attempts = PlacedAttempts() if self._statistics else None
         try:
             placed = [
                 place(each, max(now, each.row.due or now), self._assembler, own, largest, self._large)
@@ -81,10 +85,10 @@ class Placer:
             raise
         except Exception:
             if len(stored) > 1:
-                return [placed for each in stored for placed in self._place([each], now, counters)]
+                return [placed for each in stored for placed in self._place([each], now, counters, attempts)]
             self._log.warn("placing", "could not place trace %s", stored[0].row.trace_id.hex(), exc_info=True)
             return [discard(stored[0], self._assembler, counters, self._large)]
         counters.update(own)
         counters.error = counters.error or own.error
-        counters.attempts = [*(counters.attempts or ()), *(own.attempts or ())]
+        attempts.append(own.attempts)
         return placed

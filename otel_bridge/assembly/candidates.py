@@ -1,6 +1,6 @@
 """The attempts in a ledger that a later span may continue."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from otel_bridge.assembly.ledger import Candidate, Ledger
 from otel_bridge.conventions.digests import Digests, digest
@@ -20,7 +20,17 @@ def key_of(span: Span, call_name: str, evidence: Evidence) -> str:
         return f"{span.parent_id} key {evidence.user_key}"
     if evidence.identity:
         return f"{'' if evidence.nests else span.parent_id} id {evidence.identity.hex()} {span.name}"
+    return _name_key(span, call_name)
+
+
+def _name_key(span: Span, call_name: str) -> str:
     return f"{span.parent_id} name {call_name}"
+
+
+def all_by_name(ledger: Ledger, span: Span) -> Sequence[Candidate] | None:
+    """Those with the span's parent and name. None if some have overflowed."""
+    key = _name_key(span, span.name)
+    return None if f"{_LATEST_OVERFLOW} {key}" in ledger.candidates else ledger.candidates.get(key, ())
 
 
 def recent(ledger: Ledger, key: str, asked_like: Callable[[Candidate], Digests]) -> list[Candidate]:

@@ -8,7 +8,11 @@ from collections.abc import MutableMapping
 import msgspec
 
 from otel_bridge.conventions.evidence import Evidence
+from otel_bridge.records.paths import ORDINAL_DIGITS
 
+MAX_DEPTH = 256
+# The length of the longest path in a node. The children of deeper spans hang from their ancestor there.
+DEEPEST_PARENT = MAX_DEPTH * ORDINAL_DIGITS
 # In place of a node's path: the span was left out, and so are all its descendants.
 DROPPED, OVER_STEP_CAP, OVER_SPAN_CAP = "dropped", "step_cap", "span_cap"
 LEFT_OUT = frozenset({DROPPED, OVER_STEP_CAP, OVER_SPAN_CAP})

@@ -1,10 +1,11 @@
 """Gives spans their paths and attempts, for good, and writes their records."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from otel_bridge.assembly.attempt_log import AttemptLog
 from otel_bridge.assembly.ledger import (
+    DEEPEST_PARENT,
     DROPPED,
     LEFT_OUT,
     OVER_SPAN_CAP,
@@ -26,16 +27,14 @@ from otel_bridge.assembly.usage import CallFinder
 from otel_bridge.assembly.waiting import Waiting
 from otel_bridge.assembly.writing import Writer
 from otel_bridge.conventions.entries import Entry
-from otel_bridge.conventions.usage import report_of
+from otel_bridge.conventions.usage import Report, report_of
 from otel_bridge.counters import Counters, Reason
 from otel_bridge.records import paths
 from otel_bridge.records.kinds import STEP_CAP, as_line, trace_open
 from otel_bridge.spans import ENDED, ERROR, MISSING, RUNNING, LogRecord, Span
 
 SPAN_CAP = 100_000
-MAX_DEPTH = 256
 RECOVERED_TAG = "otel_bridge.recovered"
-_DEEPEST_PARENT = MAX_DEPTH * paths.ORDINAL_DIGITS
 _NO_MATCH = Match()
 _SAMPLED_OUT = Node(-1, SAMPLED_OUT)
 
@@ -62,7 +61,8 @@ class Positioner:
             span.span_id for span, shape in zip(tree.spans, self._shapes, strict=True) if shape.has_tags
         }
         self._outcomes = Outcomes(tree.spans, self._shapes, waiting, ledger, rules)
-        self._calls = self._call_finder()
+        self._reports = self._call_reports()
+        self._calls = CallFinder(tree, ledger, self._reports) if self._reports else None
         self._dropped: set[str] = set()
         # By the id of a graph's first span.
         self._sampling_tags: dict[str, Tags] = {}
@@ -72,8 +72,8 @@ class Positioner:
         # The descendants of a running span that cannot be placed before it ends. They go on waiting.
         self.deferred: list[Span] = []
 
-    def _call_finder(self) -> CallFinder | None:
-        """None if no span says anything of a model call."""
+    def _call_reports(self) -> dict[str, Report]:
+        """What spans say of model calls, by their ids."""
         reports, rules, waiting_logs = {}, self._rules, self._waiting.logs
         for span, shape in zip(self._tree.spans, self._shapes, strict=True):
             if shape.may_report_call or span.events or (waiting_logs and span.span_id in waiting_logs):
@@ -82,7 +82,7 @@ class Positioner:
                 # A filtered span has no entry, so its tokens are left to a span that repeats them.
                 if report and not (rules.has_filters and span.parent_id and rules.filters(span)):
                     reports[span.span_id] = report
-        return CallFinder(self._tree, self._ledger, reports) if reports else None
+        return reports
 
     def sample(self, *, has_more: bool) -> None:
         """Drops the graphs that sampling does not keep. Call it before `run`."""
@@ -115,7 +115,7 @@ class Positioner:
         spans, parents, nodes = self._tree.spans, self._tree.parents, self._ledger.nodes
         unplaced: set[str] = set()
         dropped = self._dropped
-        for rank in self._tree.order() if len(dropped) < len(spans) else ():
+        for rank in self._ranks_to_decide() if len(dropped) < len(spans) else ():
             span = spans[rank]
             if dropped and span.span_id in dropped:
                 continue
@@ -128,6 +128,34 @@ class Positioner:
                 unplaced.add(span.span_id)
         self._counters.spans.placed += self._writer.steps_written
         return self._records
+
+    def _ranks_to_decide(self) -> Iterator[int]:
+        """The ranks in order, less those of the plain spans, which the native module places in their turn."""
+        tree, ledger, outcomes, order = self._tree, self._ledger, self._outcomes, self._tree.order()
+        if not self._rules.plain or self._may_leave_out:
+            yield from order
+            return
+        others = {span.span_id for span in tree.spans if span.status == ERROR or span.state != ENDED}
+        others.update(outcomes.failed, self._reports)
+        for held in (ledger.open_steps, self._waiting.logs):
+            others.update([span.span_id for span in tree.spans if span.span_id in held] if held else ())
+        # Most siblings of a failed span turn out, when their turn comes, to have nothing to do with it.
+        in_doubt = set() if self._rules.explains else outcomes.watched - others
+        others |= outcomes.watched
+        placed: list[Span] = []
+        given = tree.spans, self._shapes, tree.parents, others, ledger, self._records, placed
+        place, position = self._rules.plain.place, 0
+        while (position := place(order, position, *given)) < len(order):
+            span = tree.spans[order[position]]
+            if span.span_id in in_doubt and outcomes.matcher and outcomes.matcher.is_bystander(span):
+                in_doubt.remove(span.span_id)
+                others.remove(span.span_id)
+            else:
+                yield order[position]
+                position += 1
+        self._counters.spans.placed += len(placed)
+        if self._log:
+            self._log.add_plain(placed, ledger.nodes)
 
     def _place(self, span: Span, rank: int, parent: Node | None, may_defer: bool) -> Node | None:
         """None for a running span that may turn out to be a retry. It is placed when it has ended."""
@@ -185,8 +213,8 @@ class Positioner:
         else:
             name, resource = self._writer.announce(span, attempt), 0
             ledger.open_steps[span.span_id] = OpenStep(attempt, span.state == MISSING)
-        if len(attempt.path) > _DEEPEST_PARENT:
-            return Node(attempt.graph, attempt.path[:_DEEPEST_PARENT], attempt.parent_name or name)
+        if len(attempt.path) > DEEPEST_PARENT:
+            return Node(attempt.graph, attempt.path[:DEEPEST_PARENT], attempt.parent_name or name)
         return Node(attempt.graph, attempt.path, name, resource)
 
     def _complete(self, span: Span, opened: OpenStep, declared: bool) -> Attempt:

@@ -70,6 +70,20 @@ class RetryMatcher:
             recent.remove(match.earlier)
         return match
 
+    def is_bystander(self, span: Span) -> bool:
+        """Whether, in its turn, an ended span continues nothing and can be continued by nothing."""
+        if span.span_id in self._relatives.unsuccessful or not self._reader.says_nothing(span):
+            return False
+        recent = candidates.all_by_name(self._ledger, span)
+        if not recent:
+            return recent is not None
+        asked = self._relatives.evidence(span).asked
+        for candidate in recent:
+            earlier = candidate.evidence
+            if not earlier.kind or earlier.requests_retry or first_difference(earlier.asked, asked) is None:
+                return False
+        return True
+
     def is_declared(self, span: Span, match: Match) -> bool:
         """Whether something other than observation says that the span's step may be retried."""
         evidence = self._relatives.evidence(span)

@@ -1,5 +1,6 @@
 """The user's settings, made ready to apply to spans."""
 
+from otel_bridge.assembly.plain import plain_placer
 from otel_bridge.assembly.step_writer import StepWriter
 from otel_bridge.conventions.evidence import EvidenceReader
 from otel_bridge.conventions.translation import Translator
@@ -17,6 +18,7 @@ class Rules:
         self.settings = settings
         self.translator = Translator(settings)
         self.steps = StepWriter(settings, self.translator)
+        self.plain = plain_placer(settings, self.translator, self.steps)
         self.evidence = EvidenceReader(settings, self.translator.shapes)
         self.operations = OperationNamer(self.translator.redactor)
         self.has_filters = bool(settings.filter_names or settings.filter_scopes)

@@ -28,16 +28,18 @@ _REMEMBERED_DIGITS = 20
 
 
 class StepWriter:
-    def __init__(self, settings: GraphSettings, translator: Translator, *, native: bool = IS_BUILT) -> None:
+    def __init__(self, settings: GraphSettings, translator: Translator) -> None:
         self._translator = translator
         self._redactor = translator.redactor
         self._max_slot = settings.max_slot
         self._searches = settings.redact_defaults
         self._write = self._write_in_python
-        if native:
+        self.native = None
+        if IS_BUILT:
             members = lru_cache(maxsize=1024)(self._written_members)
             parts = Keys, dump_in_python, might_hold_default_secret, members, own_members
-            self._write = speedups.StepWriter(*parts, settings.max_slot, _REMEMBERED_DIGITS).write
+            self.native = speedups.StepWriter(*parts, settings.max_slot, _REMEMBERED_DIGITS)
+            self._write = self.native.write
 
     def write(
         self,
@@ -55,6 +57,7 @@ class StepWriter:
     ) -> str:
         """Adds to `lines`, and returns the step's name. `notes` join the span entry."""
         translator, redactor = self._translator, self._redactor
+        position = attempt, started_us, duration_us, graph, lines
         if logs:
             logs = redactor.logs(logs)
         name = step_name(span.name)
@@ -62,9 +65,7 @@ class StepWriter:
             plan = shape.plan
             if failed or logs or span.events or not plan:
                 plan = translator.plan(span, shape, logs, failed)
-            if self._write(
-                span, plan, name, notes, with_resource, self._searches, attempt, started_us, duration_us, graph, lines
-            ):  # fmt: skip
+            if self._write(span, plan, name, notes, with_resource, self._searches, *position):
                 return name
 
         # Both writers redact the origin themselves.
@@ -72,7 +73,7 @@ class StepWriter:
         plan = translator.plan(span, translator.shapes[tuple(span.attributes)], logs, failed)
         if (name := step_name(span.name)) != span.name and span.name:
             notes = notes | {"name": span.name}
-        given = span, plan, name, notes, with_resource, False, attempt, started_us, duration_us, graph, lines
+        given = span, plan, name, notes, with_resource, False, *position
         if not self._write(*given):
             self._write_in_python(*given)
         return name
@@ -110,7 +111,9 @@ class StepWriter:
         if searches and (
             any(handle.size_bytes != len(text) for handle, text in slots.values())
             or might_hold_default_secret(b"\n".join([name.encode(), *(text for _, text in slots.values())]))
-            or _holds_bytes([attributes, *(each.attributes for each in (*span.events, *span.links))])
+            or _holds_bytes(
+                [attributes, [e.attributes for e in span.events], [k.attributes for k in span.links]]
+            )
         ):
             return False
 

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from hashlib import sha256
 from heapq import heappop, heappush
-from operator import attrgetter
+from itertools import repeat
+from operator import attrgetter, lt
 
 from otel_bridge.assembly.ledger import Ledger
 from otel_bridge.spans import ENDED, INTERNAL, MISSING, Span
@@ -43,7 +44,10 @@ class Tree:
 
     def order(self) -> list[int]:
         """The ranks, earliest first, but each after its parent."""
-        order, unplaced = [], set(self._by_id)
+        ranks = {span.span_id: rank for rank, span in enumerate(self.spans)}
+        if all(map(lt, map(ranks.get, self.parents, repeat(-1)), range(len(ranks)))):
+            return list(ranks.values())
+        order, unplaced = [], set(ranks)
         early: dict[str, list[int]] = defaultdict(list)
         for rank, span in enumerate(self.spans):
             if self.parents[rank] in unplaced:

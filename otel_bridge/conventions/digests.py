@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
@@ -25,13 +26,22 @@ _PER_TRY_PARAMETER = re.compile(
 _EPOCH_TIME = re.compile(r"\d{10}(?:\.\d+|\d{3}|\d{6}|\d{9})?")
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.]{0,10}(?:Z|[+-]\d\d:\d\d)")
 _CLOCK_TOLERANCE_SECONDS = 5
+_LONGEST_REMEMBERED = 32
 _FRESH_HASHER = blake2b(digest_size=8)
 
 
 def digest(value: Any) -> bytes:
+    is_likely_repeated = type(value) is int or (type(value) is str and len(value) <= _LONGEST_REMEMBERED)
+    return _remembered_digest(value) if is_likely_repeated else _digest(value)
+
+
+def _digest(value: Any) -> bytes:
     hasher = _FRESH_HASHER.copy()  # Half the cost of making one.
     hasher.update(dump(value))
     return hasher.digest()
+
+
+_remembered_digest = lru_cache(maxsize=1024)(_digest)
 
 
 class AttributeDigests:
@@ -73,7 +83,7 @@ def steady_url(url: str, start_ns: int) -> str:
 def is_time_within(value: Any, start_ns: int, end_ns: int) -> bool:
     """Whether the value is a reading of the clock, taken at about that time."""
     text = str(value) if type(value) in (int, float) else value
-    if type(text) is not str:
+    if type(text) is not str or len(text) < len("1970-01-01"):
         return False
     if _EPOCH_TIME.fullmatch(text):
         seconds = int(text[:10])

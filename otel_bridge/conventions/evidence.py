@@ -1,6 +1,7 @@
 """Reads what one span says about retries. `assembly.retries` weighs it against its siblings."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import msgspec
 
@@ -15,7 +16,7 @@ from otel_bridge.conventions.retry_keys import AttemptCounter
 from otel_bridge.conventions.shapes import Shape, Shapes
 from otel_bridge.settings import GraphSettings
 from otel_bridge.span_rules import RetryRule
-from otel_bridge.spans import ENDED, SERVER, UNSET, Attributes, LogRecord, Span
+from otel_bridge.spans import CONSUMER, ENDED, SERVER, UNSET, Attributes, LogRecord, Span
 
 _WORDS = {"true": True, "1": True, "false": False, "0": False}
 
@@ -52,6 +53,7 @@ class EvidenceReader:
         self._counters = dict.fromkeys(settings.retry_counters, AttemptCounter()) | retry_keys.COUNTERS
         self._ignored = settings.retry_ignore_keys
         self._shapes = shapes
+        self._is_ignored = lru_cache(maxsize=1024)(self._is_ignored_key)
 
     def rule_for(self, span: Span) -> RetryRule | None:
         return next((rule for rule in self._rules if rule.matches(span.name, span.attributes)), None)
@@ -69,6 +71,13 @@ class EvidenceReader:
             span.status == UNSET and span.state == ENDED and not (status.has_signs or status.rule_for(span))
         )
 
+    def says_nothing(self, span: Span) -> bool:
+        """Whether only its name and its request could make the span an attempt."""
+        shape = self._shapes[tuple(span.attributes)]
+        if self._rules or shape.has_retry_keys or shape.libraries or shape.model_key or span.kind == CONSUMER:
+            return False
+        return not _is_redirect(span.attributes)
+
     def call_name(self, span: Span) -> str:
         """The span's name without its model's, so that `chat large` can fail over to `chat small`."""
         key = self._shapes[tuple(span.attributes)].model_key
@@ -82,7 +91,7 @@ class EvidenceReader:
         evidence = Evidence(
             request.asked,
             not request.is_whole,
-            is_redirect=300 <= http_status(attributes) < 400,
+            is_redirect=_is_redirect(attributes),
             never_observed=span.name.endswith((" http send", " http receive")),
             kind=request.kind,
             target=request.target,
@@ -120,7 +129,7 @@ class EvidenceReader:
         shape.requests = shape.requests or RequestReader(attributes, self._shapes.dialects, self._is_ignored)
         return shape.requests
 
-    def _is_ignored(self, key: str) -> bool:
+    def _is_ignored_key(self, key: str) -> bool:
         is_counter = key in self._counters or key == retry_keys.TRANSPARENT_RETRY
         return is_counter or any(pattern.match(key) for pattern in self._ignored)
 
@@ -148,3 +157,7 @@ class EvidenceReader:
             or retry_keys.CELERY_RETRY_REASON in attributes
             or bool(whole_number(attributes.get(retry_keys.HIDDEN_RETRIES)))
         )
+
+
+def _is_redirect(attributes: Attributes) -> bool:
+    return 300 <= http_status(attributes) < 400

@@ -33,6 +33,7 @@ _STRUCTURAL = keys_like(
     HIDDEN_RETRIES,
     RETRYABLE,
 )
+_BARE_EVENTS = ("exception", "")
 _MAX_TEXT_NESTING = 4
 _LONGEST_CACHED_KEY = 200
 _PAIR_KEYS = (("name", "value"), ("key", "value"), ("Name", "Value"), ("Key", "Value"))
@@ -68,7 +69,7 @@ class Redactor:
                 replace(
                     event,
                     # Logging bridges put the whole message in an event's name.
-                    name=self._content(event.name) or (event.name if event.name == "exception" else "event"),
+                    name=self._content(event.name) or (event.name if event.name in _BARE_EVENTS else "event"),
                     attributes=self._attributes(event.attributes),
                 )
                 for event in span.events
@@ -85,6 +86,9 @@ class Redactor:
 
     def attribute(self, key: str, value: Any) -> Any:
         """None if it is not kept."""
+        is_plain = type(value) is str and not self.reads_every_span and secrecy_of(key) is Secrecy.NEVER
+        if is_plain and not might_hold_default_secret(value.encode(errors="replace")):
+            return value
         return next(iter(self._attributes({key: value}).values()), None)
 
     def logs(self, logs: Sequence[LogRecord]) -> list[LogRecord]:

@@ -63,11 +63,11 @@ class Shape:
         else:
             self.input = self.input or _object_of([key for key in free if not CIRCUMSTANCES.fullmatch(key)])
         self.rest = self._unmoved(keys)
-        # None if a dialect must look at the values.
-        self.plan: Plan | None = None
-        if not any(source and source.is_content for source in (self.input, self.output)):
-            self.plan = Plan(self.input and self.input.keys, self.output and self.output.keys, self.rest)
         self.has_secret_keys = any(secrecy_of(key) is not Secrecy.NEVER for key in keys)
+        # None if a dialect or the redactor must look at the values.
+        self.plan: Plan | None = None
+        if not (self.has_secret_keys or any(each and each.is_content for each in (self.input, self.output))):
+            self.plan = Plan(self.input and self.input.keys, self.output and self.output.keys, self.rest)
         self.status = StatusReader(keys, status_rules)
         self.model_key = model_key(keys)
         self.may_report_call = may_report(keys)

@@ -48,10 +48,36 @@ class StepWriter:
         /,
     ) -> bool: ...
 
+class PlainPlacer:
+    def __init__(
+        self,
+        writer: StepWriter,
+        node_type: type,
+        plan_of: Callable[[Span, Any], Any],
+        step_name: Callable[[str], str],
+        searches: bool,
+        max_spans: int,
+        max_path: int,
+        longest_us: int,
+    ) -> None: ...
+    def place(
+        self,
+        order: list[int],
+        position: int,
+        spans: list[Span],
+        shapes: list[Any],
+        parents: list[str],
+        others: set[str],
+        ledger: Any,
+        records: dict[int, list[bytes]],
+        placed: list[Span],
+    ) -> int: ...
+
 class WordSearch:
     def __init__(self, words: Iterable[bytes]) -> None: ...
     def finds(self, text: bytes) -> bool: ...
 
+def spans_by_trace(items: Iterable[bytes]) -> dict[bytes, list[bytes]] | None: ...
 def quote(text: bytes) -> Raw: ...
 def rewrite(text: str) -> Raw | None: ...
 def survey(members: dict[Any, Any]) -> tuple[int, list[Any]]: ...

@@ -230,7 +230,7 @@ def quote(bytes text not None):
         release(&out)
 
 
-def pick(tuple keys not None, dict members not None):
+def pick(keys not None, dict members not None):
     return {key: members[key] for key in keys}
 
 

@@ -12,6 +12,8 @@ cdef enum:
     KEY_SLOTS = 4096
     LONGEST_KEPT_KEY = 64
 
+cdef Bytes ZEROS = b"\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
+
 # A message being read, and its latest field: a number in `value`, or `value` bytes at `data`.
 cdef struct Reader:
     Bytes at
@@ -180,7 +182,7 @@ cdef class SpanReader:
             elif is_field(&reader, 3, SIZED):
                 trace_state = text_of(&reader)
             elif is_field(&reader, 4, SIZED):
-                is_valid = reader.value == 8 and memcmp(reader.data, b"\0\0\0\0\0\0\0\0", 8) != 0
+                is_valid = reader.value == 8 and memcmp(reader.data, ZEROS, 8) != 0
                 parent_id = hex_of(&reader) if is_valid else ""
             elif is_field(&reader, 5, SIZED):
                 name = key_of(&reader)
@@ -225,6 +227,33 @@ cdef class SpanReader:
             elif is_field(&reader, 4, VARINT):
                 dropped = <uint32_t>reader.value
         return self.event(name, time, attributes, dropped)
+
+
+def spans_by_trace(items):
+    cdef dict by_trace = {}
+    cdef bytes raw, trace_id = b""
+    cdef list members = []
+    cdef Reader reader
+    cdef Bytes found
+    cdef bint has_span_id
+    try:
+        for raw in items:
+            found, has_span_id = NULL, False
+            reader = Reader(<Bytes>PyBytes_AS_STRING(raw), <Bytes>PyBytes_AS_STRING(raw) + len(raw), 0, 0, NULL)
+            while next_field(&reader):
+                if is_field(&reader, 1, SIZED):
+                    found = reader.data if reader.value == 16 else NULL
+                elif is_field(&reader, 2, SIZED):
+                    has_span_id = reader.value == 8 and memcmp(reader.data, ZEROS, 8) != 0
+            if found == NULL or not has_span_id:
+                found = ZEROS
+            if not trace_id or memcmp(found, PyBytes_AS_STRING(trace_id), 16):
+                trace_id = (<const char*>found)[:16]
+                members = by_trace.setdefault(trace_id, [])
+            members.append(raw)
+    except Unusual:
+        return None
+    return by_trace
 
 
 cdef inline bint is_no_count(Reader* reader) noexcept:

@@ -16,6 +16,12 @@ cdef struct Slot:
     Py_ssize_t size
     char content_id[ID_DIGITS]
 
+cdef struct Position:
+    long long attempt
+    bint is_declared
+    long long started_us
+    long long duration_us
+
 cdef struct Work:
     Buffer slots
     # What came from the span itself, and so must be searched for secrets.
@@ -26,6 +32,10 @@ cdef struct Work:
 
 cdef inline int put_literal(Buffer* out, const char* text) except -1:
     return put(out, text, strlen(text))
+
+
+cdef inline int put_boolean(Buffer* out, bint value) except -1:
+    return put(out, b"true", 4) if value else put(out, b"false", 5)
 
 
 cdef inline int put_text(Buffer* out, str text) except -1:
@@ -66,6 +76,13 @@ cdef class StepWriter:
         self, span, plan, str name not None, dict notes not None, with_resource, bint searches,
         attempt, long long started_us, long long duration_us, graph, list lines not None,
     ):
+        position = Position(attempt.number, attempt.declared, started_us, duration_us)
+        return self.write_at(span, plan, name, notes, with_resource, searches, position, attempt.path, attempt.parent_name, graph, lines)
+
+    cdef bint write_at(
+        self, span, plan, str name, dict notes, with_resource, bint searches,
+        Position position, str path, parent_name, graph, list lines,
+    ) except -1:
         cdef Work work
         cdef int number
         begin(&work.slots)
@@ -85,7 +102,8 @@ cdef class StepWriter:
                 return False
             graph_id = graph.graph_id
             self.add_values(&work, graph_id, graph.values, lines)
-            self.add_step(&work, graph_id, name, attempt, started_us, duration_us, plan.error_class, lines)
+            error_class = None if error is None else plan.error_class
+            self.add_step(&work, graph_id, name, position, path, parent_name, error_class, lines)
             return True
         except (Unusual, UnicodeEncodeError):
             return False
@@ -203,28 +221,27 @@ cdef class StepWriter:
         return 0
 
     cdef int add_step(
-        self, Work* work, str graph_id, str name, attempt, long long started_us, long long duration_us, error_class, list lines
+        self, Work* work, str graph_id, str name, Position position, str path, parent_name, error_class, list lines
     ) except -1:
         cdef Buffer* line = &work.line
-        cdef long long attempt_number = attempt.number
         cdef int number
         put_literal(line, b'{"kind":"step","trace_id":')
         put_text(line, graph_id)
         put_literal(line, b',"path":')
-        put_text(line, attempt.path)
+        put_text(line, path)
         put_literal(line, b',"attempt":')
-        put_integer(line, attempt_number)
+        put_integer(line, position.attempt)
         put_literal(line, b',"name":')
         put_text(line, name)
         put_literal(line, b',"started_us":')
-        put_integer(line, started_us)
+        put_integer(line, position.started_us)
         put_literal(line, b',"duration_us":')
-        put_integer(line, duration_us)
+        put_integer(line, position.duration_us)
         put_literal(line, <const char*>b',"status":"error"' if work.slot[ERROR].is_present else <const char*>b',"status":"ok"')
         put_literal(line, b',"declared_retryable":')
-        put_value(line, attempt.declared, self.fallback, 0)
+        put_boolean(line, position.is_declared)
         put_literal(line, b',"continues_retry":')
-        put_value(line, attempt_number > 0, self.fallback, 0)
+        put_boolean(line, position.attempt > 0)
         put_literal(line, b',"slots":{')
         for number in range(SLOTS):
             if work.slot[number].is_present:
@@ -234,7 +251,7 @@ cdef class StepWriter:
                 put_literal(line, b',"size_bytes":')
                 put_integer(line, work.slot[number].size)
                 put(line, <const char*>b"}}" if number == LOGS else <const char*>b"},", 2)
-        if (parent_name := attempt.parent_name) is not None:
+        if parent_name is not None:
             put_literal(line, b',"parent_name":')
             put_text(line, parent_name)
         if error_class is not None:

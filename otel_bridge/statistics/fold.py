@@ -1,10 +1,11 @@
 """Counts steps, attempts, and the time and tokens that retries took, by operation."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
 
-from otel_bridge.statistics.attempts import PlacedAttempt, PlacedStep, steps_of
+from otel_bridge.statistics.attempts import PlacedAttempt, PlacedAttempts, PlacedStep, steps_of
 from otel_bridge.statistics.operations import OTHER, Operation
 
 
@@ -44,6 +45,14 @@ class Statistics:
             counts.attempts += weight
             if attempt.failed or attempt.usage:
                 _add_outcome(counts, attempt, weight, is_wasted=False)
+
+    def add_placed(self, placed: PlacedAttempts) -> None:
+        for attempts in placed.by_graph:
+            self.add(attempts)
+        for operation, number in Counter(placed.plain).items():
+            counts = self._counts(operation)
+            counts.steps += number
+            counts.attempts += number
 
     def totals(self) -> Counts:
         rows = map(msgspec.structs.astuple, self.operations.values())

@@ -1,6 +1,7 @@
 """An operation is a service and a step's name. A bare HTTP method is told apart by its route or host."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from otel_bridge.conventions.codes import as_text
@@ -38,6 +39,10 @@ class OperationNamer:
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
         self._known: dict[tuple[int, str, tuple[str, str] | None], Operation] = {}
+
+    def names(self, spans: Iterable[Span]) -> list[Operation]:
+        known = self._known.get
+        return [known((span.origin.resource_key, span.name, None)) or self.name(span) for span in spans]
 
     def name(self, span: Span) -> Operation:
         target = _target(span.attributes) if span.name in BARE_NAMES else None
