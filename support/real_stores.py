@@ -45,19 +45,22 @@ class _Store:
 
     def fill(self, traces):
         """Returns once the store has every span."""
-        spans, sent = (span for each in traces for span in each), 0
+        spans = (span for each in traces for span in each)
         while some := list(islice(spans, 5000)):
             url = f"http://127.0.0.1:{self._intake_port}/api/v2/spans"
             self._http.post(url, json=list(map(zipkin_span, some))).raise_for_status()
-            sent += len(some)
-            eventually(lambda: self._has_stored(sent, some[-1]), 120)  # noqa: B023
+            self._wait_for(some[-1])
+
+    def _wait_for(self, span):
+        eventually(lambda: span.id in self._http.get(self._url + self.BY_ID + span.trace_id).text, 120)
 
     def _new_port(self):
         return self._stack.enter_context(held_port())
 
 
 class Zipkin(_Store):
-    KIND, READY, TARGET = "zipkin", "/health", ".tools/zipkin/zipkin.jar"
+    KIND, TARGET = "zipkin", ".tools/zipkin/zipkin.jar"
+    READY, BY_ID = "/health", "/api/v2/trace/"
 
     def _command(self):
         return [
@@ -67,20 +70,17 @@ class Zipkin(_Store):
             *("--armeria.ports[0].protocols[0]=http", "--zipkin.query.timeout=120s"),
         ]
 
-    def _has_stored(self, _, last):
-        found = self._http.get(f"{self._url}/api/v2/trace/{last.trace_id}")
-        return found.is_success and last.id in found.text
-
 
 class Jaeger(_Store):
-    KIND, READY, TARGET = "jaeger", "/api/services", ".tools/jaeger/installed"
+    KIND, TARGET = "jaeger", ".tools/jaeger/installed"
+    READY, BY_ID = "/api/services", "/api/traces/"
 
     def _command(self):
-        self._intake_port, self._admin_port = self._new_port(), self._new_port()
+        self._intake_port = self._new_port()
         ports = {
             "query.http-server.host-port": self._port,
             "collector.zipkin.host-port": self._intake_port,
-            "admin.http.host-port": self._admin_port,
+            "admin.http.host-port": 0,
             "query.grpc-server.host-port": self._new_port(),
             "collector.grpc-server.host-port": self._new_port(),
             "collector.http-server.host-port": 0,
@@ -90,9 +90,6 @@ class Jaeger(_Store):
             "processor.zipkin-compact.server-host-port": 0,
         }
         flags = (f"--{name}=127.0.0.1:{port}" for name, port in ports.items())
-        return [TOOLS / "jaeger/bin/jaeger-all-in-one", "--collector.queue-size=10000", *flags]
-
-    def _has_stored(self, number, _):
-        lines = self._http.get(f"http://127.0.0.1:{self._admin_port}/metrics").text.splitlines()
-        saved = (line for line in lines if line.startswith("jaeger_collector_spans_saved_by_svc_total"))
-        return sum(float(line.split()[-1]) for line in saved if 'result="ok"' in line) == number
+        # With one worker, spans are stored in the order in which they were sent.
+        program = TOOLS / "jaeger/bin/jaeger-all-in-one"
+        return [program, "--collector.queue-size=10000", "--collector.num-workers=1", *flags]
