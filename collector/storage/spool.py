@@ -2,14 +2,20 @@
 
 import sqlite3
 from collections.abc import Iterator
+from functools import cached_property
 
 
 class Spool:
     def __init__(self) -> None:
-        # With no name, SQLite makes a temporary file that goes with the connection.
-        self._connection = sqlite3.connect("")
-        self._connection.executescript("PRAGMA journal_mode = OFF; CREATE TABLE items (key TEXT, body BLOB)")
         self.count = 0
+
+    @cached_property
+    def _connection(self) -> sqlite3.Connection:
+        """Made at the first item: each reply of a store has a spool, and most stay empty."""
+        # With no name, SQLite makes a temporary file that goes with the connection.
+        connection = sqlite3.connect("")
+        connection.executescript("PRAGMA journal_mode = OFF; CREATE TABLE items (key TEXT, body BLOB)")
+        return connection
 
     def add(self, key: str, body: bytes) -> None:
         self._connection.execute("INSERT INTO items VALUES (?, ?)", (key, body))
@@ -17,6 +23,8 @@ class Spool:
 
     def groups(self) -> Iterator[tuple[str, list[bytes]]]:
         """Keys, and each key's distinct items, in the order in which they first came."""
+        if not self.count:
+            return
         execute = self._connection.execute
         execute("CREATE INDEX IF NOT EXISTS items_by_key ON items (key)")
         for (key,) in execute("SELECT key FROM items GROUP BY key ORDER BY min(rowid)"):
@@ -24,4 +32,5 @@ class Spool:
             yield key, list(dict.fromkeys(body for (body,) in rows))
 
     def close(self) -> None:
-        self._connection.close()
+        if self.count:
+            self._connection.close()

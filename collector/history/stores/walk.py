@@ -24,7 +24,8 @@ _PAST_UNTIL, _PAST_UNTIL_FOR_A_SERVICE = 10 * SECOND, 600 * SECOND
 # Searches overlap by up to a second, and by more where Tempo's near the present.
 _OVERLAP = 5 * SECOND
 BATCH_TRACES, _BATCH_BYTES, _BATCH_SECONDS = 500, 8 << 20, 1.0
-_TRACES_A_FETCH, _SPANS_A_FETCH = 50, 2000
+# What one thread fetches: in one request, or else in a row.
+_TRACES_A_FETCH, _TRACES_IN_A_ROW, _SPANS_A_FETCH = 50, 8, 2000
 _NOT_FOUND_BY_ID = (
     "traces are not found by their ids, and may lack spans that the search left out; "
     "on Elasticsearch, raise Jaeger's max-span-age"
@@ -178,7 +179,7 @@ class Walk:
         group: list[str] = []
         spans = 0
         for trace in traces:
-            most = _TRACES_A_FETCH if all(api.fetches_several for api in self._apis) else 1
+            most = _TRACES_A_FETCH if all(api.fetches_several for api in self._apis) else _TRACES_IN_A_ROW
             if group and (len(group) >= most or spans + trace.spans > _SPANS_A_FETCH):
                 yield group
                 group, spans = [], 0
