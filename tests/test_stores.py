@@ -1,6 +1,9 @@
 """Reading stores, against servers that answer as documented. `tests/stores` has the real ones."""
 
+import contextlib
 import json
+import os
+import pty
 import re
 import signal
 import subprocess
@@ -438,3 +441,23 @@ def test_an_import_runs_where_it_cannot_save_progress(files, store, backend):
     files.write("data", "a file in the folder's place")
     outcome = files.run("import", flags=[*import_flags(store(Zipkin, FEW), backend, files.folder), *DAY])
     assert (outcome.status, outcome.err.count("cannot save progress")) == (0, 1)
+
+
+def test_a_terminal_shows_the_time_left(store):
+    running = store(Tempo, list(history(100)))
+    running.fault = lambda _: time.sleep(0.1)
+    ours, theirs = pty.openpty()
+    command, shown = [*COMMAND, "convert", running.operand, *DAY], b""
+    variables = environment(TERM="xterm")
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs, env=variables) as process:
+        os.close(theirs)
+        with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+            while more := terminal.read(4096):
+                shown += more
+    assert process.returncode == 0
+    assert re.search(rb"searching[^\r]* [1-9]\d?%[^\r]*\d:\d\d:\d\d", shown)
+
+
+def test_report_reads_a_store(files, store):
+    outcome = files.run("report", flags=[store(Zipkin, FEW).operand, *DAY, "--json"])
+    assert (outcome.status, len(json.loads(outcome.out)["operations"])) == (0, 90)

@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 
 from support.go_collector import needs_tool
-from support.histories import EPOCH, HOUR, history, span_ids, time_of
+from support.histories import EPOCH, HOUR, history, resource_spans, span_ids, time_of
+from support.local_server import serve_fixture, served_fixture  # noqa: F401
 from support.program import COMMAND, environment, run
 from support.real_stores import Jaeger, Zipkin
 
@@ -27,8 +28,8 @@ def test_every_span_is_imported_once_across_a_kill(store, backend, tmp_path):
     command = [*COMMAND, "import", store.operand, *map(str, flags)]
     with subprocess.Popen(command, env=environment()) as first:
         try:
-            # Eight records a trace, so this is within the burst.
-            backend.wait_for(lambda: len(backend.records) > 8 * 10_000, 600)
+            # About halfway.
+            backend.wait_for(lambda: len(backend.records) > 100_000, 600)
         finally:
             first.kill()
     second = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=600)
@@ -53,3 +54,20 @@ def test_a_range_and_a_service_select_whole_traces(store):
     assert outcome.returncode == 0, outcome.stderr
     expected = span_ids(spans for spans in TRACES if since <= spans[0].start < until)
     assert sorted(record["name"] for record in records if record["kind"] == "step") == expected
+
+
+def test_a_backfill_leaves_live_graphs_as_they_are(store, served, tmp_path):
+    """The store's copies of the spans have tags that the live ones lack."""
+    traces = [spans for spans in TRACES if spans[0].start < EPOCH + HOUR // 10]
+    live = json.dumps({"resourceSpans": [each for spans in traces[::2] for each in resource_spans(spans)]})
+    flags = "--endpoint", served.server.url, "--data-dir", tmp_path / "import"
+    assert run("import", "-", *flags, stdin=live.encode()).returncode == 0
+    before = [served.graph(spans[0].trace_id) for spans in traces[::2]]
+
+    outcome = run(
+        "import", store.operand, "--since", time_of(EPOCH), "--until", time_of(EPOCH + HOUR // 10), *flags
+    )
+    assert outcome.returncode == 0, outcome.stderr
+    assert f"left alone {len(before)} live graphs" in outcome.stderr.decode()
+    assert [served.graph(spans[0].trace_id) for spans in traces[::2]] == before
+    assert (len(served.listed(limit=1000)), served.listed(has_loss="true")) == (len(traces), [])
