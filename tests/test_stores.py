@@ -15,7 +15,17 @@ from collector.history import summary
 from collector.history.stores import client, walk
 from support.backend import Answer
 from support.fake_stores import Jaeger, OlderJaeger, OlderTempo, Tempo, Zipkin, as_json
-from support.histories import EPOCH, HOUR, SECOND, history, resource_spans, span_ids, time_of, trace
+from support.histories import (
+    EPOCH,
+    HOUR,
+    SECOND,
+    history,
+    jaeger_trace,
+    resource_spans,
+    span_ids,
+    time_of,
+    trace,
+)
 from support.ports import held_port
 from support.program import COMMAND, environment
 from support.stored import files_fixture  # noqa: F401
@@ -64,7 +74,7 @@ def test_every_trace_is_taken_once(files, store, kind):
     assert outcome.out.count(b'"trace-open"') == 120
     assert "read 360 spans of 120 traces: 360 attempts in 120 graphs" in outcome.err
     assert f"searched {running.operand} from {DAY[1]} to {DAY[3]}" in outcome.err
-    assert "duplicate" not in outcome.err
+    assert not re.search("duplicate|WARNING|ERROR", outcome.err)
 
 
 @pytest.mark.parametrize("kind", ALL)
@@ -256,6 +266,15 @@ def test_traces_that_jaeger_finds_only_by_search_are_taken_from_it(files, store)
     outcome = convert(files, running.operand, *DAY)
     assert (outcome.status, outcome.names) == (1, span_ids(FEW))
     assert all("max-span-age" in mark for mark in incomplete(outcome))
+
+
+def test_a_trace_is_the_same_alone_and_among_others(files, store):
+    """Else a resumed import could conflict with itself. Older Jaegers adjust traces on one route only."""
+    running = store(OlderJaeger, [trace(number, EPOCH + number) for number in range(3)])
+    adjusted = as_json({"data": [jaeger_trace([span._replace(duration=1) for span in trace(0, EPOCH)])]})
+    running.fault = lambda request: request.path.startswith("/api/traces/") and adjusted
+    alone = convert(files, running.operand, "--since", time_of(EPOCH), "--until", time_of(EPOCH + 1))
+    assert alone.graph.steps == convert(files, running.operand, *DAY).graphs[alone.graph.id].steps
 
 
 def test_tempos_unfinished_search_is_named(files, store):

@@ -102,9 +102,11 @@ class _Run:
         return Conversion(settings, LogWithoutTallies(), self._selection, explains=self._explains)
 
     def read_files(self, conversion: Conversion) -> None:
+        if not self._source.files:
+            return
         sizes = [file.size for file in self._source.files]
         total = None if None in sizes else sum(filter(None, sizes))
-        with progress_bar("reading", total, wanted=bool(sizes)) as advance:
+        with progress_bar("reading", total) as advance:
             self._faults, self._marks_in_files = read_sources(self._source.files, conversion, advance)
         conversion.flush()
         self._saved_records = conversion.saved_records.count

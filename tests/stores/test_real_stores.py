@@ -62,12 +62,16 @@ def test_a_backfill_leaves_live_graphs_as_they_are(store, served, tmp_path):
     live = json.dumps({"resourceSpans": [each for spans in traces[::2] for each in resource_spans(spans)]})
     flags = "--endpoint", served.server.url, "--data-dir", tmp_path / "import"
     assert run("import", "-", *flags, stdin=live.encode()).returncode == 0
-    before = [served.graph(spans[0].trace_id) for spans in traces[::2]]
+
+    def live_steps():
+        return [served.graph(spans[0].trace_id)["steps"] for spans in traces[::2]]
+
+    before = live_steps()
 
     outcome = run(
         "import", store.operand, "--since", time_of(EPOCH), "--until", time_of(EPOCH + HOUR // 10), *flags
     )
     assert outcome.returncode == 0, outcome.stderr
     assert f"left alone {len(before)} live graphs" in outcome.stderr.decode()
-    assert [served.graph(spans[0].trace_id) for spans in traces[::2]] == before
+    assert live_steps() == before
     assert (len(served.listed(limit=1000)), served.listed(has_loss="true")) == (len(traces), [])

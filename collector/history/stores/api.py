@@ -83,7 +83,7 @@ class StoreApi(ABC):
 
     def fetch_together(self, trace_ids: Sequence[str]) -> Fetched | None:
         """Several traces in one request; None where they have to be fetched one by one."""
-        if not self.fetches_several or len(trace_ids) < 2:
+        if not self.fetches_several:
             return None
         try:
             fetched = self._fetch_batch(trace_ids)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -101,18 +101,20 @@ class Jaeger(StoreApi):
         return Page(traces, max(len(traces), rows // _ROWS_A_TRACE), cut, body)
 
     def fetch(self, trace_id: str) -> Fetched:
+        # Older releases adjust traces on one route only, and every run must get the same spans.
+        if fetched := self.fetch_together([trace_id]):
+            return fetched
         path = f"/api{'/v3' if self._is_v3 else ''}/traces/{quote(trace_id, safe='')}"
+        # A raw trace is neither cut nor moved in time. But only Jaeger can part spans that share an id.
+        fetched = self.client.get(path, {"raw_traces" if self._is_v3 else "raw": "true"}, self._read)
+        if fetched.traces.repeats_a_span_id:
+            fetched = self.client.get(path, {}, self._read)
         # The reader finds the older API's errors in the body.
-        return self._as_stored(lambda raw: self.client.get(path, raw, self._read))._replace(cut="")
+        return fetched._replace(cut="")
 
-    def _fetch_batch(self, trace_ids: Sequence[str]) -> Fetched:
-        query = {"traceID": list(trace_ids)}
-        return self._as_stored(lambda raw: self.client.get_once("/api/traces", query | raw, self._read))
-
-    def _as_stored(self, get: Callable[[dict[str, Any]], Fetched]) -> Fetched:
-        """A raw trace is neither cut nor moved in time. But only Jaeger can part spans that share an id."""
-        fetched = get({"raw_traces" if self._is_v3 else "raw": "true"})
-        return get({}) if fetched.traces.repeats_a_span_id else fetched
+    def _fetch_batch(self, trace_ids: Sequence[str]) -> Fetched | None:
+        fetched = self.client.get_once("/api/traces", {"traceID": list(trace_ids), "raw": "true"}, self._read)
+        return None if fetched.traces.repeats_a_span_id else fetched
 
     def _read(self, response: Response) -> Fetched:
         listing = Listing()

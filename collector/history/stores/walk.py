@@ -192,7 +192,7 @@ class Walk:
         """From every store, since each may have a part of a trace."""
         answers: list[Answer] = []
         for api in self._apis:
-            if together := api.fetch_together(trace_ids):
+            if len(trace_ids) > 1 and (together := api.fetch_together(trace_ids)):
                 answers.append((api, trace_ids, together))
             else:
                 answers += ((api, [trace_id], _fetch_one(api, trace_id)) for trace_id in trace_ids)
