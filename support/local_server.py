@@ -62,8 +62,8 @@ def closing(trace=TRACE, **fields):
 class Served:
     """A server on a free port, its clock and a client."""
 
-    def __init__(self, data_dir, describe_collector=None, **settings):
-        self.now = 1_800_000_000.0
+    def __init__(self, data_dir, describe_collector=None, now=1_800_000_000.0, **settings):
+        self.now = now
         settings = ServerSettings(**{"listen": Address("127.0.0.1", 0)} | settings)
         self.server = LocalServer(settings, data_dir, describe_collector, lambda: self.now)
         self.http = httpx.Client(base_url=self.server.url, trust_env=False, timeout=60)

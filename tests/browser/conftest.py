@@ -1,4 +1,5 @@
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -26,7 +27,8 @@ def serve(tmp_path):
     with ThreadPoolExecutor(1) as thread:
 
         def serve(**options):
-            served = thread.submit(Served, tmp_path, **options).result()
+            # The viewer sets a graph's last record against the real time.
+            served = thread.submit(Served, tmp_path, now=time.time(), **options).result()
             stop = served.stop
             served.stop = lambda: thread.submit(stop).result()
             started.append(served)
@@ -49,7 +51,9 @@ def expect(browser):
 def page(browser):
     """Fails the test on an uncaught exception, an alert or a breach of the security policy."""
     context = browser.new_context(
-        viewport={"width": 1280, "height": 800}, permissions=["clipboard-read", "clipboard-write"]
+        viewport={"width": 1280, "height": 800},
+        timezone_id="Asia/Kolkata",
+        permissions=["clipboard-read", "clipboard-write"],
     )
     context.set_default_timeout(PATIENCE_MS)
     page = context.new_page()

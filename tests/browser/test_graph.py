@@ -3,7 +3,16 @@
 import re
 
 from support.local_server import TRACE, closing, failed, opening, step, step_open
-from tests.browser.graphs import chain, checkout, many_attempts, path, ten_thousand_steps, timed, with_slots
+from tests.browser.graphs import (
+    chain,
+    checkout,
+    many_attempts,
+    path,
+    span,
+    ten_thousand_steps,
+    timed,
+    with_slots,
+)
 
 CHARGE = ["charge", "attempt 0", "POST 0", "attempt 1", "POST 1", "attempt 2", "POST 2"]
 CHECKOUT = ["checkout", "load cart", *CHARGE, "send receipt"]
@@ -71,6 +80,57 @@ def test_find_opens_folded_rows_and_goes_round(view, page, selected, expect):
     expect(page.get_by_text("3 of 3")).to_be_visible()
     page.get_by_role("searchbox").fill(".*(")
     expect(page.get_by_text("No match")).to_be_visible()
+
+
+def test_steps_show_their_service_and_are_found_by_it_and_by_their_message(
+    view, page, selected, details, expect
+):
+    view(
+        *with_slots(step(name="checkout"), logs=span(service="shop")),
+        *with_slots(step(path(0), name="charge"), logs=span(service="billing")),
+        *with_slots(
+            failed(path(0, 0), name="POST"), logs=span(service="billing"), error={"message": "card declined"}
+        ),
+    )
+    expect(page.locator(".badge.service")).to_have_text(["shop", "billing"])
+    page.get_by_role("searchbox").fill("billing")
+    expect(page.get_by_text("1 of 2")).to_be_visible()
+    page.get_by_role("searchbox").fill("declined")
+    expect(selected.locator("mark")).to_have_text("declined")
+    expect(details).to_contain_text("Servicebilling")
+
+
+def test_expanding_brings_the_selection_back_into_view(view, page, selected, expect):
+    batches = [step(path(n), name=f"batch {n}") for n in range(5)]
+    items = [step(path(n, m), name=f"item {n}.{m}") for n in range(5) for m in range(20)]
+    view(step(), *batches, *items)
+    press(page, "End", "-")
+    expect(selected).to_contain_text("batch 4")
+    page.get_by_role("button", name="Expand").click()
+    expect(selected).to_contain_text("item 4.19")
+    expect(selected).to_be_in_viewport()
+    press(page, "-", "k", "+")
+    expect(selected).to_contain_text("batch 3")
+    expect(selected).to_be_in_viewport()
+
+
+def test_a_link_to_an_absent_step_or_attempt_says_so_until_it_arrives(page, served, selected, expect):
+    served.send(step())
+    page.goto(f"{served.server.url}/?graph={TRACE}&step=AAAAAAA&attempt=1")
+    expect(page.get_by_text("The linked step is not in this graph")).to_be_visible()
+    served.send(failed(path(0), name="call"))
+    expect(page.get_by_text("The linked attempt is not in this graph")).to_be_visible()
+    served.send(step(path(0), name="call", attempt=1))
+    expect(selected).to_contain_text("attempt 1")
+    expect(page.get_by_text("is not in this graph")).to_have_count(0)
+
+
+def test_a_direction_override_is_shown_and_reverses_nothing(view, page, names, expect):
+    view(step(name="report\u202efdp.exe"))
+    expect(names).to_have_text(["report⟨U+202E⟩fdp.exe"])
+    assert "\u202e" not in page.title() + page.get_by_role("main").inner_text()
+    press(page, "u")
+    expect(page.get_by_role("table").get_by_role("link")).to_have_text("report⟨U+202E⟩fdp.exe")
 
 
 def test_running_steps_update_and_keep_the_selection(view, served, page, names, selected, details, expect):

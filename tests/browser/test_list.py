@@ -1,6 +1,11 @@
 """The list of graphs, an empty server, a server that is away, and the token."""
 
+import os
 import re
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime
 
 import pytest
 import trustme
@@ -8,8 +13,8 @@ import trustme
 from collector.network.address import Address
 from support import otlp
 from support.local_server import closing, failed, opening, step, step_open, trace_id
-from support.program import ANY_PORTS
-from tests.browser.graphs import path
+from support.program import ANY_PORTS, REPOSITORY
+from tests.browser.graphs import path, span, timed, with_slots
 
 SPLIT_TRACE = trace_id(0x1234567890ABCDEF)
 ALL = ["worker", "report", "Checkout"]
@@ -61,9 +66,111 @@ def test_an_id_finds_all_of_a_traces_graphs_or_one_graph(stocked, page, listed, 
         (f"00-{SPLIT_TRACE}-00000000000000aa-01", ["worker", "Checkout"]),
         (trace_id(9), []),
         (SPLIT_TRACE[16:], ["worker", "Checkout"]),
+        (f"0x{trace_id(2)}", ["report"]),
+        (f"traceparent: 00-{SPLIT_TRACE}-00000000000000aa-01", ["worker", "Checkout"]),
+        (f"request={trace_id(3)} trace_id={trace_id(2)} span_id=00000000000000aa", ["report"]),
+        (f'{{"traceId": "{SPLIT_TRACE[16:]}"}}', ["worker", "Checkout"]),
+        (f"https://jaeger.test/trace/{trace_id(2)}?uiFind=1", ["report"]),
+        (f"Root=1-{SPLIT_TRACE[:8]}-{SPLIT_TRACE[8:]};Sampled=1", ["worker", "Checkout"]),
+        ("00000000-0000-0000-0000-000000000002", ["report"]),
     ]:
         page.get_by_role("searchbox").fill(text)
         expect(listed).to_have_text(found)
+
+
+def test_an_id_overrules_the_filters(stocked, page, served, listed, expect):
+    for text, found in [(trace_id(2), ["report"]), (SPLIT_TRACE, ["worker", "Checkout"])]:
+        page.goto(f"{served.server.url}/?status=ok&since=15m&q={text}")
+        expect(listed).to_have_text(found)
+        expect(page.get_by_text("the other filters do not apply")).to_be_visible()
+
+
+def test_a_service_below_the_root_and_a_failed_step_are_filters(stocked, page, served, listed, expect):
+    served.send(*with_slots(failed(path(1), trace_id(1)), logs=span(service="billing")))
+    expect(page.get_by_role("row", name="Checkout")).to_contain_text("Step failed")
+    page.get_by_label("Service").select_option("billing")
+    expect(listed).to_have_text(["Checkout"])
+    page.go_back()
+    page.get_by_label("Failed steps").check()
+    expect(listed).to_have_text(["report", "Checkout"])
+
+
+def test_a_sessions_runs_are_listed_together(page, served, listed, expect):
+    for n, session in enumerate(["chat 1", "chat 2", "chat 1"], 1):
+        served.send(
+            opening(trace_id(n), tags={"session.id": session}), step(trace=trace_id(n), name=f"run {n}")
+        )
+    page.goto(f"{served.server.url}/?graph={trace_id(1)}")
+    page.get_by_role("link", name="chat 1").click()
+    expect(listed).to_have_text(["run 3", "run 1"])
+    page.get_by_label("Session chat 1").click()
+    expect(listed).to_have_count(3)
+    page.get_by_role("searchbox").fill("chat 2")
+    expect(listed).to_have_text(["run 2"])
+
+
+def test_the_list_is_sorted_limited_in_time_and_counted(page, served, listed, expect):
+    recent = datetime.fromtimestamp(time.time() - 60, UTC).strftime("%Y-%m-%dT%H:%M:%S.000Z")
+    one, two = map(trace_id, (1, 2))
+    served.send(opening(one, tags={"sampling.reason": "slow"}), step(trace=one, name="slow", **timed(0, 90)))
+    served.send(opening(two, started_at=recent), failed(trace=two, name="quick"))
+    page.goto(served.server.url)
+    totals = page.get_by_role("list", name="Totals")
+    expect(totals).to_contain_text(re.compile(r"2 graphs.*1 with errors.*Times in UTC\+5:30.*count a sample"))
+    page.get_by_role("button", name="Duration").click()
+    expect(listed).to_have_text(["slow", "quick"])
+    expect(page.get_by_label("Order")).to_have_value("duration")
+    page.get_by_label("Time range").select_option("15m")
+    expect(listed).to_have_text(["quick"])
+    expect(totals).not_to_contain_text("sample")
+    page.get_by_label("Time range").select_option("custom")
+    page.get_by_label("From").fill("2025-01-02T08:34")
+    page.get_by_label("To", exact=True).fill("2025-01-02T08:35")
+    expect(listed).to_have_text(["slow"])
+    page.reload()
+    expect(page.get_by_label("From")).to_have_value("2025-01-02T08:34")
+    expect(page.get_by_role("row", name="slow")).to_contain_text("08:34:05")
+
+
+def jobs(numbers):
+    return [step(trace=trace_id(n), name=f"job {n}") for n in numbers]
+
+
+@pytest.mark.parametrize("engage", ["hover", "focus"])
+def test_rows_that_are_being_read_stay_in_place_and_up_to_date(engage, page, served, listed, expect):
+    served.send(step_open(trace=trace_id(1), name="job 1"))
+    page.goto(served.server.url)
+    row = page.get_by_role("row", name="job 1")
+    expect(page.get_by_role("list", name="Totals")).to_contain_text("1 graph")
+    getattr(listed, engage)()
+    place = row.bounding_box()
+    served.send(*jobs(range(1, 61)))
+    expect(row).to_contain_text("OK")
+    assert row.bounding_box() == place
+    assert listed.evaluate(f"link => link.matches(':{engage}')")
+    page.get_by_role("button", name="Show 50 new graphs or more").click()
+    expect(listed.first).to_have_text("job 60")
+
+
+def test_no_row_comes_again_on_the_next_page(page, served, listed, expect):
+    served.send(*jobs(range(1, 53)))
+    page.goto(served.server.url)
+    page.get_by_role("link", name="Older").hover()
+    # New graphs push rows off the page, and so does learning that one started long ago.
+    served.send(*jobs(range(53, 60)), opening(trace_id(30)))
+    expect(page.get_by_role("button", name="Show 7 new graphs")).to_be_attached()
+    page.get_by_role("link", name="Older").click()
+    expect(listed).to_have_text(["job 2", "job 1"])
+
+
+def test_a_name_keeps_its_room_at_every_width(page, served, listed, expect):
+    name = "process the nightly export of all orders"
+    served.send(opening(), failed(name=name, attempt=1), closing(records_lost=1234, truncated=True))
+    page.goto(served.server.url)
+    for width in (360, 860, 861, 900, 960, 1101, 1280):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert listed.bounding_box()["width"] > 120, width
+        assert page.locator(".list-page").evaluate("list => list.scrollWidth <= innerWidth"), width
 
 
 def test_the_keyboard_leads_to_a_graph_its_sibling_and_back_to_the_search(stocked, page, listed, expect):
@@ -114,6 +221,20 @@ def test_an_empty_collector_says_that_it_wants_tls_and_a_token(page, start, tmp_
     expect(main).to_contain_text(f"OTEL_EXPORTER_OTLP_ENDPOINT=https://{collector.grpc_address}")
     expect(main).to_contain_text("authorization=Bearer%20$RECEIVER_TOKEN")
     expect(main).not_to_contain_text("sesame")
+
+
+def test_the_welcome_pages_import_command_works_with_a_token(page, serve, listed, tmp_path, expect):
+    served = serve(server_token="s3cret")
+    page.goto(served.server.url)
+    page.get_by_label("Token").fill("s3cret")
+    page.keyboard.press("Enter")
+    command = page.locator("pre", has_text="otel-bridge import").inner_text()
+    expect(page.get_by_role("main")).not_to_contain_text("s3cret")
+    (tmp_path / "traces.json").write_bytes(otlp.request(otlp.span(1, name="imported")))
+    script = command.replace("otel-bridge import", f"'{sys.executable}' -m collector import")
+    variables = {"SERVER_TOKEN": "s3cret", "PYTHONPATH": str(REPOSITORY), "XDG_STATE_HOME": str(tmp_path)}
+    subprocess.run(["sh", "-c", script], cwd=tmp_path, env=os.environ | variables, check=True, timeout=60)
+    expect(listed).to_have_text(["imported"])
 
 
 def test_the_list_fills_itself_and_outlasts_the_server(page, serve, listed, expect):

@@ -37,6 +37,34 @@ def test_messages_read_as_a_conversation(view, details, expect):
     expect(details.locator(".message")).to_have_text(expected, use_inner_text=True)
 
 
+def test_langchains_messages_read_as_a_conversation(view, details, expect):
+    def constructed(kind, **fields):
+        return {
+            "lc": 1,
+            "type": "constructor",
+            "id": ["langchain", "schema", "messages", kind],
+            "kwargs": fields,
+        }
+
+    call = {"name": "weather", "args": {"city": "Oslo"}, "type": "tool_call"}
+    asked = [
+        constructed("SystemMessage", content="Be brief."),
+        {"type": "human", "data": {"content": "Rain?", "type": "human"}},
+        {"type": "tool", "content": "wet"},
+    ]
+    answer = constructed("AIMessageChunk", content="", tool_calls=[call], response_metadata={"a": 1})
+    view(*with_slots(step(), input={"messages": [asked]}, output={"generations": [[{"message": answer}]]}))
+    expected = ["system Be brief.", "user Rain?", "tool wet", "assistant calls weather city Oslo 1 more key"]
+    expect(details.locator(".message")).to_have_text(expected, use_inner_text=True)
+    expect(details).not_to_contain_text("generations")
+
+
+def test_an_errors_message_and_stack_are_copied_as_text(view, page, expect):
+    error = {"message": 'no "key"', "stacktrace": 'Traceback:\n  File "app.py"\nKeyError'}
+    view(*with_slots(failed(), error=error))
+    assert [copied(page, expect, part) for part in ("message", "stack")] == list(error.values())
+
+
 def test_a_stack_trace_keeps_its_lines_and_logs_have_times(view, details, expect):
     stack = 'Traceback:\n  File "app.py"\n  File "site-packages/lib.py"\n    call()\nKeyError: 1'
     logs = [{"type": "log", "time_unix_nano": 1735787045_703_000_000, "body": "giving up"}]
@@ -54,6 +82,8 @@ def test_a_stack_trace_keeps_its_lines_and_logs_have_times(view, details, expect
         {"type": {"onclick": 1}, "constructor": 1, "__proto__": {"a": 1}},
         [{"type": "event", "name": {}, "time_unix_nano": {"toString": 1}, "attributes": 3}],
         [{"role": "user", "content": [None, 1, [2], {"name": {}, "arguments": 1}, {"function": 1}]}],
+        [{"type": "constructor", "id": [1], "kwargs": 1}, {"type": "ai", "data": []}, {"type": {}}],
+        {"generations": [[None, 1]], "a": {"messages": [[]]}, "b": {"messages": [[None]]}},
         json.loads("[" * 150 + "]" * 150),
     ],
 )

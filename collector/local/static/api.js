@@ -18,6 +18,10 @@ try {
   // With storage blocked, the token lasts until the page is reloaded.
 }
 
+let clockOffsetMs = 0;
+/** The server's clock, to a second. This machine's may be wrong by much more. */
+export const serverNow = () => Date.now() + clockOffsetMs;
+
 export const hasToken = () => token !== null;
 
 export function setToken(entered) {
@@ -40,6 +44,7 @@ export async function get(route, query, signal) {
       headers: hasToken() ? { Authorization: `Bearer ${token}` } : {},
       signal: AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]),
     });
+    clockOffsetMs = Date.parse(response.headers.get("Date")) - Date.now() || 0;
     body = await response.json();
   } catch {
     signal.throwIfAborted();

@@ -2,12 +2,12 @@
 
 import { announce, button, el } from "./dom.js";
 
-export function copyButton(what, text) {
-  const control = button("Copy", copy, { class: "quiet", "aria-label": `Copy ${what}` });
+export function copyButton(what, text, label = "Copy") {
+  const control = button(label, copy, { class: "quiet", "aria-label": `Copy ${what}` });
   async function copy() {
     control.textContent = (await toClipboard(text)) ? "Copied" : "Not copied";
     announce(`${control.textContent}: ${what}`);
-    setTimeout(() => (control.textContent = "Copy"), 1500);
+    setTimeout(() => (control.textContent = label), 1500);
   }
   return control;
 }

@@ -1,25 +1,23 @@
 // The pane that describes the selected row.
 
-import { href } from "./address.js";
+import { attemptBefore, attemptList, between, whyGrouped } from "./attempts.js";
 import { button, el, refill } from "./dom.js";
-import { count, duration, number } from "./format.js";
-import { inBatches } from "./long-values.js";
+import { count, duration, number, tokens } from "./format.js";
 import { slotSection } from "./slot.js";
 import { stateLabel } from "./states.js";
+import { hiddenRetries, ownTokens } from "./tree.js";
 
 const SLOTS = ["error", "input", "output", "logs"];
 const EXPLANATIONS = {
   running: "This attempt is still running. Its slots arrive when it ends.",
+  silent:
+    "This attempt started, and nothing of its graph has arrived for a while. Its process may have died.",
   unfinished:
     "This attempt started, and the graph closed with no word of its end. Its process may have died.",
   missing:
     "A placeholder, not a running step: the spans below it name a parent that has not been received. " +
     "If that span arrives, it takes this place.",
   awaited: "No record of this step has arrived. It is known only from the steps below it.",
-};
-const GROUPINGS = {
-  declared: "The spans, or a rule, declare these to be attempts of one step.",
-  observed_retry: "These attempts were grouped by observation: a call failed, and the same call followed.",
 };
 
 export class Detail {
@@ -51,20 +49,29 @@ export class Detail {
     this.#key = row.key;
     const facts = factsOf(row);
     refill(this.#heading, [row.name, row.state, facts], () => heading(row, facts));
-    const tries = row.kind === "retried" && row.children.map((each) => each.state);
-    refill(this.#body, [row.key, row.state, row.attempt?.slots, tries], () => this.#build(row));
+    const tries = row.kind === "retried" ? row.children : [row, attemptBefore(row)];
+    const shown = [row.key, hiddenRetries(row), tries.map((each) => each && [each.state, each.attempt])];
+    refill(this.#body, shown, () => this.#build(row));
     if (hadFocus && !this.element.contains(document.activeElement)) this.focus();
   }
 
   #build(row) {
     this.#loading?.abort();
     this.#loading = new AbortController();
-    if (row.kind === "retried") return attempts(row, this.feed.id);
-    if (row.state in EXPLANATIONS) return el("p.aside", EXPLANATIONS[row.state]);
-    const { slots, attempt } = row.attempt;
+    const signal = AbortSignal.any([this.feed.signal, this.#loading.signal]);
+    if (row.kind === "retried") return [whyGrouped(row, row.children), attemptList(row, this.feed, signal)];
+    return [
+      attemptBefore(row) && [whyGrouped(row.parent, [row]), between(row, this.feed, signal)],
+      aboutHidden(hiddenRetries(row)),
+      row.state in EXPLANATIONS ? el("p.aside", EXPLANATIONS[row.state]) : this.#slots(row, signal),
+    ];
+  }
+
+  #slots(row, signal) {
+    const { slots } = row.attempt;
     const source = {
-      route: ["traces", this.feed.id, "steps", row.path, "attempts", attempt, "slots"],
-      signal: AbortSignal.any([this.feed.signal, this.#loading.signal]),
+      route: this.feed.slotsRoute(row),
+      signal,
       zeroMs: Date.parse(this.feed.summary.started_at),
     };
     const names = SLOTS.filter((name) => slots[name]);
@@ -73,15 +80,28 @@ export class Detail {
   }
 }
 
+function aboutHidden(hidden) {
+  const text =
+    `The library made ${count(hidden, "retry", "retries")} inside this span, whose duration includes them. ` +
+    "To see each attempt, instrument the layer below it.";
+  return hidden > 0 && el("p.aside", text);
+}
+
+const total = ({ input, output }) => input + output;
+
 function factsOf(row) {
-  const before = row.kind === "attempt" ? row.parent.children[row.place - 2] : null;
-  const pause = before && before.end !== null ? row.start - before.end : -1;
+  const { model, usage, error_class: failure, slots } = row.attempt ?? {};
+  const hidden = hiddenRetries(row);
   const pairs = [
     row.kind === "attempt" && ["Attempt", number(row.attempt.attempt)],
+    row.service && ["Service", row.service],
     !["missing", "awaited"].includes(row.state) && ["Start", `+${duration(row.start)}`],
     row.end !== null && ["Duration", duration(row.end - row.start)],
-    pause >= 0 && ["Waited", duration(pause)],
-    row.attempt?.error_class && !row.attempt.slots.error && ["Error", row.attempt.error_class],
+    hidden > 0 && ["Hidden retries", number(hidden)],
+    model && ["Model", model],
+    usage && ["Tokens", tokens(ownTokens(row))],
+    total(row.tokens) > total(ownTokens(row)) && ["Tokens inside", tokens(row.tokens)],
+    failure && !slots.error && ["Error", failure],
   ];
   return pairs.filter(Boolean);
 }
@@ -89,24 +109,4 @@ function factsOf(row) {
 function heading(row, facts) {
   const fact = ([name, value]) => el("div", el("dt", name), el("dd", value));
   return [el("h2", row.name), el("dl.figures", [["Status", stateLabel(row.state)], ...facts].map(fact))];
-}
-
-function attempts(row, graph) {
-  const entry = ({ attempt, state, start, end }) =>
-    el(
-      "a.attempt",
-      { href: href({ graph, step: row.path, attempt: attempt.attempt }) },
-      el("span", `attempt ${attempt.attempt}`),
-      stateLabel(state),
-      el("span.muted", attempt.error_class),
-      el("span", end !== null && duration(end - start)),
-    );
-  return [
-    row.grouping in GROUPINGS && el("p.aside", GROUPINGS[row.grouping]),
-    el(
-      "section.slot",
-      el("header", el("h3", count(row.children.length, "attempt"))),
-      inBatches(row.children, entry),
-    ),
-  ];
 }

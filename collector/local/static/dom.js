@@ -2,6 +2,10 @@
 
 const isShown = (child) => child !== null && child !== undefined && child !== false && child !== "";
 
+/** An override would show the text after it backwards, so it is shown by its code instead. */
+export const legible = (text) =>
+  text.replace(/[\u202d\u202e]/g, (mark) => `⟨U+${mark.charCodeAt(0).toString(16).toUpperCase()}⟩`);
+
 /** `el("a.wide", {href, onclick}, ...children)`. The attributes are optional, and empty children are skipped. */
 export function el(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -20,7 +24,8 @@ export function setAttributes(element, attributes) {
 }
 
 export function fill(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter(isShown));
+  const shown = children.flat(Infinity).filter(isShown);
+  element.replaceChildren(...shown.map((child) => (typeof child === "string" ? legible(child) : child)));
   return element;
 }
 
@@ -42,6 +47,10 @@ export function setText(element, text) {
 
 export function button(label, onclick, attributes = {}) {
   return el("button", { type: "button", onclick, ...attributes }, label);
+}
+
+export function notice(lead, ...rest) {
+  return el("p.notice", el("strong", lead), " ", rest);
 }
 
 export function emptyState(title, ...body) {

@@ -17,6 +17,22 @@ export function duration(us) {
   return `${number(Math.floor(minutes / 60))}h ${minutes % 60}m`;
 }
 
+export function ago(ms) {
+  const units = [
+    [86_400e3, "day"],
+    [3600e3, "hour"],
+    [60e3, "minute"],
+  ];
+  const [length, unit] = units.find(([each]) => ms >= each) ?? [];
+  return unit ? `${count(Math.floor(ms / length), unit)} ago` : "under a minute ago";
+}
+
+export const percent = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 3 }).format;
+
+export const tokens = ({ input, output }) => `${number(input)} in, ${number(output)} out`;
+
+export const withoutPackage = (errorClass) => /^[\w.]+\.([A-Z]\w*)$/.exec(errorClass)?.[1] ?? errorClass;
+
 export function size(bytes) {
   if (bytes < 1000) return `${bytes} B`;
   return bytes < 1000 * 1024 ? `${threeDigits(bytes / 1024)} KiB` : `${threeDigits(bytes / 1024 ** 2)} MiB`;
@@ -26,6 +42,14 @@ const clock = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle
 const day = { month: "short", day: "numeric" };
 const thisYear = new Intl.DateTimeFormat(undefined, { ...day, ...clock });
 const anyYear = new Intl.DateTimeFormat(undefined, { year: "numeric", ...day, ...clock });
+
+const zoned = new Intl.DateTimeFormat("en", { timeZoneName: "shortOffset" });
+
+/** The browser's time zone at a moment, such as `UTC+1`. */
+export function zone(timestamp) {
+  const { value } = zoned.formatToParts(new Date(timestamp)).find(({ type }) => type === "timeZoneName");
+  return value.replace(/^GMT(\+0$)?/, "UTC");
+}
 
 export function moment(timestamp) {
   const date = new Date(timestamp);

@@ -1,6 +1,7 @@
 // One graph, kept up to date by asking for what has changed.
 
 import { get, nullIfAbsent } from "./api.js";
+import { openState } from "./states.js";
 import { Tree } from "./tree.js";
 
 const SIBLINGS_REFRESH_MS = 5000;
@@ -36,9 +37,8 @@ export class GraphFeed {
     const { steps, ...summary } = reply;
     if (!since) this.#steps.clear();
     for (const step of steps) this.#steps.set(step.path, step);
-    if (!since || steps.length || summary.closed !== this.summary.closed) {
-      this.tree = new Tree(this.#steps, summary.closed);
-    }
+    const open = openState(summary);
+    if (!since || steps.length || open !== this.tree.open) this.tree = new Tree(this.#steps, open);
     this.summary = summary;
   }
 
@@ -48,6 +48,10 @@ export class GraphFeed {
     const { traces } = await get(["traces"], { otel_trace_id: trace }, this.signal);
     this.siblings = traces.filter((graph) => graph.trace_id !== this.summary.trace_id).reverse();
     this.#siblingsAt = performance.now();
+  }
+
+  slotsRoute({ path, attempt }) {
+    return ["traces", this.id, "steps", path, "attempts", attempt.attempt, "slots"];
   }
 
   /** How far running steps have got. The clock says nothing of an old import, so then it is not used. */

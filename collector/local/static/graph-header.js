@@ -2,48 +2,59 @@
 
 import { href, lastVisit } from "./address.js";
 import { copyButton } from "./copying.js";
-import { el, refill } from "./dom.js";
-import { count, duration, moment } from "./format.js";
-import { flags, graphDuration, graphName, stateLabel, stateOf } from "./states.js";
+import { el, legible, refill } from "./dom.js";
+import { count, duration, moment, number, tokens, zone } from "./format.js";
+import { notices, whyKept } from "./graph-notices.js";
+import { flags, graphDuration, graphName, graphState, lastHeard, stateLabel } from "./states.js";
+import { hiddenRetries, ownTokens } from "./tree.js";
 
 const SIBLINGS_SHOWN = 4;
-const SHOWN_APART = ["service.name", "otel.trace_id"];
+const MODELS_SHOWN = 4;
+const SHOWN_APART = /^(service\.name|otel\.trace_id|sampling\.(reason|rate|upstream_rate|partial))$/;
 
 export class GraphHeader {
   #title = el("div.title");
   #figures = el("ul.facts");
   #tags = el("ul.facts");
+  #usage = el("ul.facts");
+  #sampling = el("p.muted");
   #siblings = el("div");
   #notices = el("div", { role: "status" });
   element = el(
     "header.graph-header",
     this.#title,
     el("div.about", this.#figures, this.#tags),
+    this.#usage,
+    this.#sampling,
     this.#siblings,
     this.#notices,
   );
 
-  show({ summary, siblings, gone }) {
-    const { records_lost: lost, truncated, tags } = summary;
-    refill(this.#title, summary, () => title(summary));
-    refill(this.#figures, summary, () => figures(summary));
+  show(feed) {
+    const { summary, siblings, tree, gone } = feed;
+    const { tags } = summary;
+    const version = [summary.revision, summary.step_count, tree.open, lastHeard(summary), gone];
+    refill(this.#title, version, () => title(summary, tree));
+    refill(this.#figures, version, () => figures(summary));
     refill(this.#tags, tags, () => tagItems(summary));
+    refill(this.#usage, version, () => usage(tree));
+    refill(this.#sampling, tags, () => whyKept(tags));
     refill(this.#siblings, siblings, () => siblings.length > 0 && siblingLinks(siblings, tags));
-    refill(this.#notices, [lost, truncated, gone], () => [
-      gone && notice("This graph is gone from the server.", "What you see was loaded earlier."),
-      lost > 0 && notice(`At least ${count(lost, "record")} lost.`, "Steps or values may be absent."),
-      truncated && notice("Truncated.", "The trace reached the step cap, and later steps were left out."),
-    ]);
+    refill(this.#notices, version, () => notices(feed));
   }
 }
 
-function title(summary) {
+const sum = (rows, of) => rows.reduce((total, row) => total + of(row), 0);
+
+function title(summary, { rows }) {
   const name = graphName(summary);
+  const hidden = sum(rows, hiddenRetries);
   return [
     el("a.up", { href: href(lastVisit.search) }, "Graphs"),
-    el("h1", { title: name }, name),
-    stateLabel(stateOf(summary, summary.closed)),
+    el("h1", { title: legible(name) }, name),
+    stateLabel(graphState(summary)),
     flags(summary),
+    hidden > 0 && el("span.badge.retry", count(hidden, "hidden retry", "hidden retries")),
   ];
 }
 
@@ -52,19 +63,41 @@ function figures(summary) {
   const took = graphDuration(summary);
   return [
     service && el("li", el("a", { href: href({ service }) }, service)),
-    started && el("li", el("time", { datetime: started, title: started }, moment(started))),
+    started &&
+      el("li", el("time", { datetime: started, title: started }, moment(started), " ", zone(started))),
     took !== null && el("li", duration(took)),
     el("li", count(steps, "step")),
-    !closed && el("li", { title: "Loss is reported when a graph closes" }, "still open"),
+    !closed &&
+      el("li", { title: "Loss is reported when a graph closes" }, `still open, ${lastHeard(summary)}`),
+  ];
+}
+
+const tag = (name, ...value) => el("li", el("span.muted", name), " ", el("span", value));
+
+function usage({ rows }) {
+  const models = [...new Set(rows.map((row) => row.attempt?.model).filter(Boolean))];
+  const calls = rows.filter((row) => row.attempt?.usage);
+  const spent = (some) => ({
+    input: sum(some, (row) => ownTokens(row).input),
+    output: sum(some, (row) => ownTokens(row).output),
+  });
+  const wasted = calls.filter((row) => row.superseded);
+  const more = models.length > MODELS_SHOWN && ` and ${number(models.length - MODELS_SHOWN)} more`;
+  return [
+    models.length > 0 &&
+      tag(models.length > 1 ? "models" : "model", models.slice(0, MODELS_SHOWN).join(", "), more),
+    calls.length > 0 && tag("tokens", tokens(spent(calls))),
+    wasted.length > 0 && tag("of which wasted on retries", tokens(spent(wasted))),
   ];
 }
 
 function tagItems({ trace_id: id, tags }) {
   const trace = tags["otel.trace_id"];
-  const tag = (name, ...value) => el("li", el("span.muted", name), " ", value);
   const identity = (name, value) => tag(name, el("code", value), copyButton(`${name} id`, value));
+  const session = (value) => el("a", { href: href({ session_id: value }), title: "List its runs" }, value);
+  const others = Object.entries(tags).filter(([name]) => !SHOWN_APART.test(name));
   return [
-    Object.entries(tags).map(([name, value]) => !SHOWN_APART.includes(name) && tag(name, value)),
+    others.map(([name, value]) => tag(name, name === "session.id" ? session(value) : value)),
     trace && identity("trace", trace),
     trace !== id && identity("graph", id),
   ];
@@ -83,5 +116,3 @@ function siblingLinks(siblings, tags) {
     el("a", { href: href({ q: tags["otel.trace_id"] }) }, "List all"),
   );
 }
-
-const notice = (lead, rest) => el("p.notice", el("strong", lead), " ", rest);

@@ -2,7 +2,7 @@
 
 import * as address from "./address.js";
 import { Detail } from "./detail.js";
-import { el, emptyState, fill } from "./dom.js";
+import { el, emptyState, fill, legible, notice, refill } from "./dom.js";
 import { GraphFeed } from "./graph-feed.js";
 import { GraphHeader } from "./graph-header.js";
 import { GraphToolbar } from "./graph-toolbar.js";
@@ -20,6 +20,7 @@ const REST_MS = 90;
 
 export class GraphPage {
   #header = new GraphHeader();
+  #notFound = el("div.not-found", { role: "status" });
   #place = {};
   #awaitingRow = true;
   #resting = null;
@@ -39,6 +40,7 @@ export class GraphPage {
     const steps = el(
       "section.steps",
       { "aria-label": "Waterfall" },
+      this.#notFound,
       this.toolbar.element,
       this.waterfall.element,
     );
@@ -92,17 +94,34 @@ export class GraphPage {
 
   #draw() {
     const { feed, waterfall } = this;
-    document.title = `${graphName(feed.summary)} · otel-bridge`;
+    document.title = `${legible(graphName(feed.summary))} · otel-bridge`;
     this.#header.show(feed);
     waterfall.show(feed.tree, feed.now);
-    if (this.#awaitingRow) {
-      const { step, attempt } = this.#place;
-      const named = feed.tree.find(step, attempt);
-      if (named || !step) waterfall.select(named ?? feed.tree.rows[0], "jump");
-      this.#awaitingRow = Boolean(step) && !named;
-    }
+    if (this.#awaitingRow) this.#seekRow();
     this.toolbar.update();
     if (this.#resting === null) this.detail.show(waterfall.selected);
+  }
+
+  /** Selects the row that the address names. Until that arrives, says so and selects the nearest. */
+  #seekRow() {
+    const { step, attempt } = this.#place;
+    const { tree } = this.feed;
+    const nearest = tree.find(step, attempt);
+    const isExact = nearest && (!attempt || String(nearest.attempt?.attempt) === attempt);
+    const absent = step && !isExact ? (nearest ? "attempt" : "step") : null;
+    const row = nearest ?? tree.rows[0];
+    if (!absent || row !== this.waterfall.selected) this.waterfall.select(row, "jump");
+    this.#await(absent);
+  }
+
+  #await(absent) {
+    this.#awaitingRow = absent !== null;
+    const rest = "The link may be wrong, or its record may be lost or still on its way.";
+    refill(
+      this.#notFound,
+      absent,
+      () => absent && notice(`The linked ${absent} is not in this graph.`, rest),
+    );
   }
 
   /** A "move" rewrites the history's entry, and a "jump" or a "click" adds one. */
@@ -110,7 +129,7 @@ export class GraphPage {
     if (!row) return;
     if (how !== "move" && this.#resting !== null) this.#record(true);
     this.#place = { step: row.path, attempt: row.attempt?.attempt };
-    this.#awaitingRow = false;
+    this.#await(null);
     this.toolbar.update();
     if (how === "move") return this.#settleSoon();
     this.panes.classList.add("detailed");

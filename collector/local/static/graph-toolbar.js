@@ -2,9 +2,10 @@
 
 import { announce, button, el, setAttributes, setText } from "./dom.js";
 import { number } from "./format.js";
-import { isFailure } from "./tree.js";
+import { hiddenRetries, isFailure } from "./tree.js";
+import { matchIn } from "./waterfall-row.js";
 
-const isRetried = (row) => row.kind === "retried";
+const isRetried = (row) => row.kind === "retried" || hiddenRetries(row) > 0;
 
 export class GraphToolbar {
   #tally = el("output.muted");
@@ -12,7 +13,7 @@ export class GraphToolbar {
   /** `onFind` is called when the text to find changes. */
   constructor(waterfall, onFind) {
     this.waterfall = waterfall;
-    const label = "Find a step or error";
+    const label = "Find a step, service or error";
     this.field = el("input", {
       type: "search",
       placeholder: label,
@@ -76,12 +77,7 @@ export class GraphToolbar {
     setText(this.#tally, pattern ? tally(tree.rows.filter(this.#matches), selected) : "");
   }
 
-  #matches = (row) => {
-    const { pattern } = this.waterfall;
-    // An attempt that only repeats its step's name is not a match of its own.
-    const name = row.kind === "attempt" && row.name === row.parent.name ? "" : row.name;
-    return pattern !== null && (pattern.test(name) || pattern.test(row.attempt?.error_class ?? ""));
-  };
+  #matches = (row) => matchIn(row, this.waterfall.pattern) !== undefined;
 
   #find(direction) {
     this.#jump(direction, this.#matches, "", "move");

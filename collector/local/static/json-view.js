@@ -1,6 +1,6 @@
 // JSON as a folding outline, with strings as the text that they hold.
 
-import { isMessage, messageView } from "./chat-view.js";
+import { asBatch, asMessage, messageView, remainderView } from "./chat-view.js";
 import { el } from "./dom.js";
 import { count } from "./format.js";
 import { inBatches, longText } from "./long-values.js";
@@ -17,6 +17,10 @@ class Digits {
 
   toString() {
     return this.source;
+  }
+
+  toJSON() {
+    return JSON.rawJSON(this.source);
   }
 }
 
@@ -41,9 +45,11 @@ const hasMembers = (value) => (Array.isArray(value) || isObject(value)) && Objec
 export function valueView(value, depth = 0, budget = { entries: OPEN_ENTRIES }) {
   if (!hasMembers(value)) return scalar(value);
   const inner = (member) => valueView(member, depth + 1, budget);
-  const asChat = (each) => depth < OPEN_DEPTH && isMessage(each);
-  if (asChat(value)) return messageView(value, inner, parseExactly);
+  const asChat = (each) => depth < OPEN_DEPTH && asMessage(each);
+  if (asChat(value)) return messageView(asMessage(value), inner, parseExactly);
   if (Array.isArray(value) && value.every(asChat)) return inBatches(value, inner);
+  const batch = depth < OPEN_DEPTH && asBatch(value);
+  if (batch) return el("div", valueView(batch.messages, depth, budget), remainderView(batch.others, inner));
   const entries = Object.entries(value);
   budget.entries -= entries.length;
   return inBatches(entries, ([key, member]) => entry(key, member, depth, budget));

@@ -1,31 +1,42 @@
 // The list of graphs.
 
-import { href, lastVisit } from "./address.js";
+import { go, href, lastVisit } from "./address.js";
 import { get } from "./api.js";
-import { announce, el, emptyState, fill, refill, setText } from "./dom.js";
-import { count, duration, moment, number } from "./format.js";
+import { announce, button, el, emptyState, fill, refill, setText } from "./dom.js";
+import { count } from "./format.js";
+import { GraphTable } from "./graph-table.js";
 import { shortcuts } from "./keys.js";
 import { poll } from "./polling.js";
-import { FILTERS, SearchForm } from "./search-form.js";
-import { findGraphs } from "./search.js";
-import { flags, graphDuration, graphName, stateLabel, stateOf } from "./states.js";
+import { FIELDS, SearchForm } from "./search-form.js";
+import { findGraphs, summaryOf } from "./search.js";
+import { Totals } from "./totals.js";
 import { Welcome, waiting } from "./welcome.js";
 
 const REFRESH_MS = 2000;
-const COLUMNS = ["Status", "Name", "Service", "Started", "Steps", "Duration"];
 
 export class ListPage {
-  #search = null;
+  #search = {};
+  #searching = null;
+  #shown = null;
+  #latest = null;
+  // For each cursor, the graphs of the page before. One whose start arrives late can move on to the next.
+  #passed = new Map();
+  #table = new GraphTable((sort) => go(href({ ...this.#search, sort, cursor: null })));
+  #totals = new Totals();
+  #welcome = new Welcome();
+  #overruled = el("p.muted");
+  #pager = el("nav.pager", { "aria-label": "Pages" });
   #results = el("div.results");
   #backlog = el("p.muted");
-  #welcome = new Welcome();
+  #catchUp = button("", () => this.#showLatest(), { class: "primary", hidden: "" });
+  #scroller = el("div.list-page");
 
   constructor(container, signal) {
     this.signal = signal;
     this.form = new SearchForm(signal);
     document.title = "Graphs · otel-bridge";
-    const heading = el("header", el("h1", "Graphs"), this.#backlog);
-    fill(container, el("div.list-page", el("div.column", heading, this.form.element, this.#results)));
+    const heading = el("header", el("h1", "Graphs"), this.#backlog, this.#catchUp);
+    fill(container, fill(this.#scroller, el("div.column", heading, this.form.element, this.#results)));
     const [down, up] = [() => this.#moveFocus(1), () => this.#moveFocus(-1)];
     shortcuts(signal, { "/": () => this.form.text.select(), j: down, ArrowDown: down, k: up, ArrowUp: up });
     this.form.text.addEventListener("keydown", (event) => {
@@ -36,12 +47,15 @@ export class ListPage {
   }
 
   show(place) {
-    const given = [...FILTERS, "cursor"].filter((name) => place[name]);
-    const search = (lastVisit.search = Object.fromEntries(given.map((name) => [name, place[name]])));
+    const given = [...FIELDS, "cursor"].filter((name) => place[name]);
+    const search = Object.fromEntries(given.map((name) => [name, place[name]]));
+    if (!search.cursor) this.#passed.clear();
+    else if (search.cursor === this.#shown?.next) this.#passed.set(search.cursor, byId(this.#shown));
+    this.#search = lastVisit.search = search;
     this.form.show(search);
-    this.#search?.abort();
-    this.#search = new AbortController();
-    const signal = AbortSignal.any([this.signal, this.#search.signal]);
+    this.#searching?.abort();
+    this.#searching = new AbortController();
+    const signal = AbortSignal.any([this.signal, this.#searching.signal]);
     let first = true;
     poll(signal, async () => {
       const [page, { services }, { collector }] = await Promise.all([
@@ -49,93 +63,111 @@ export class ListPage {
         get(["services"], {}, signal),
         get(["status"], {}, signal),
       ]);
-      this.form.offerServices(services);
-      this.#showResults(search, page, collector);
-      if (first) this.#arrive(page);
+      const isNew = first;
+      const displaced = isNew ? [] : await this.#displaced(page, signal);
       first = false;
+      this.form.offerServices(services);
+      this.#receive(page, collector);
+      const holds = !isNew && this.#isBeingRead;
+      this.#draw(holds ? inPlace(this.#shown, [...page.traces, ...displaced]) : this.#latest);
+      if (isNew) this.#arrive();
+      await this.#totals.refresh(page.filters, isNew, signal);
       return REFRESH_MS;
     });
   }
 
-  #showResults(search, page, collector) {
-    const unused = !page.traces.length && !Object.keys(search).length;
+  #receive(page, collector) {
+    const passed = this.#passed.get(this.#search.cursor);
+    this.#latest = { ...page, traces: page.traces.filter((graph) => !passed?.has(graph.trace_id)) };
+    const unused = !page.traces.length && !Object.keys(this.#search).length;
     this.form.element.hidden = unused;
     setText(this.#backlog, unused ? "" : waiting(collector));
     if (unused) this.#welcome.show(collector);
-    refill(this.#results, [search, page], () => {
+  }
+
+  /** Fresh summaries of the running graphs that are still shown, though newer ones have filled the page. */
+  async #displaced(page, signal) {
+    const listed = byId(page);
+    const running = this.#shown.traces.filter(
+      (graph) => graph.in_flight && !graph.closed && !listed.has(graph.trace_id),
+    );
+    return (await Promise.all(running.map((graph) => summaryOf(graph.trace_id, signal)))).filter(Boolean);
+  }
+
+  get #isBeingRead() {
+    const engaged = this.#results.matches(":hover, :focus-within") || this.#scroller.scrollTop > 0;
+    return engaged && this.#shown.traces.length > 0 && this.#latest.traces.length > 0;
+  }
+
+  #draw(page) {
+    const search = this.#search;
+    this.#shown = page;
+    const shown = byId(page);
+    const unseen = this.#latest.traces.filter((graph) => !shown.has(graph.trace_id)).length;
+    const orMore = unseen === this.#latest.traces.length && this.#latest.next ? " or more" : "";
+    this.#catchUp.hidden = !unseen;
+    setText(this.#catchUp, `Show ${count(unseen, "new graph")}${orMore}`);
+    const hasFilters = Object.keys(search).some((name) => !["q", "sort", "cursor"].includes(name));
+    setText(
+      this.#overruled,
+      page.byId && hasFilters ? "Found by id, so the other filters do not apply." : "",
+    );
+    this.#table.show(page.traces, search.sort);
+    refill(this.#pager, [search, page.traces.length, page.next], () => pageLinks(search, page));
+    const unused = this.form.element.hidden;
+    refill(this.#results, [unused, page.traces.length > 0, page.refusal], () => {
       if (unused) return this.#welcome.element;
-      return page.traces.length ? [table(page.traces), pager(search, page)] : nothingFound(page.refusal);
+      if (!page.traces.length) return nothingFound(page.refusal);
+      return [this.#overruled, this.#totals.element, this.#table.element, this.#pager];
     });
   }
 
-  #arrive(page) {
-    announce(`${count(page.traces.length, "graph")}${page.next ? ", and more" : ""}`);
-    const visited = this.#links().find((link) => link.dataset.graph === lastVisit.graph);
-    lastVisit.graph = null;
-    if (visited) visited.focus();
-    else this.#results.closest(".list-page").scrollTop = 0;
+  #showLatest() {
+    this.#draw(this.#latest);
+    this.#scroller.scrollTop = 0;
+    this.form.text.focus();
   }
 
-  #links() {
-    return [...this.#results.querySelectorAll("a[data-graph]")];
+  #arrive() {
+    announce(`${count(this.#shown.traces.length, "graph")}${this.#shown.next ? ", and more" : ""}`);
+    const visited = this.#table.links.find((link) => link.dataset.graph === lastVisit.graph);
+    lastVisit.graph = null;
+    if (visited) visited.focus();
+    else this.#scroller.scrollTop = 0;
   }
 
   #moveFocus(by) {
-    const links = this.#links();
+    const { links } = this.#table;
     const next = links.indexOf(document.activeElement) + by;
     (next < 0 ? this.form.text : links[next])?.focus();
   }
 }
 
+const byId = (page) => new Map(page.traces.map((graph) => [graph.trace_id, graph]));
+
+/** The rows that are shown, in their order and with their way on, but with the latest figures. */
+function inPlace(shown, traces) {
+  const fresh = byId({ traces });
+  return { ...shown, traces: shown.traces.map((graph) => fresh.get(graph.trace_id) ?? graph) };
+}
+
 // Only an edited address is refused, and asking again would not help.
 function badSearch(error) {
   if (error.status !== 400) throw error;
-  return { traces: [], next: null, refusal: error.message };
+  return { traces: [], next: null, filters: null, refusal: error.message };
 }
 
 function nothingFound(refusal) {
-  const advice = refusal ?? "A name matches any part of the root step's name. A trace id must be whole.";
-  return emptyState("No graph matches", el("p", advice), el("a", { href: href({}) }, "Clear the search"));
+  const advice = "A name matches any part of the root step's name. A trace id or session id must be whole.";
+  const clear = el("a", { href: href({}) }, "Clear the search");
+  return emptyState("No graph matches", el("p", refusal ?? advice), clear);
 }
 
-function table(graphs) {
-  const longest = Math.max(1, ...graphs.map((graph) => graphDuration(graph) ?? 0));
-  const headings = COLUMNS.map((name) => el(`th.for-${name.toLowerCase()}`, { scope: "col" }, name));
-  return el(
-    "table.graphs",
-    { "aria-label": "Graphs, latest first" },
-    el("thead", el("tr", headings)),
-    el(
-      "tbody",
-      graphs.map((graph) => row(graph, longest)),
-    ),
-  );
-}
-
-function row(graph, longest) {
-  const { trace_id: id, started_at: started } = graph;
-  const took = graphDuration(graph);
-  const name = graphName(graph);
-  const link = el("a", { href: href({ graph: id }), "data-graph": id, title: name }, name);
-  const meter = el("span.meter");
-  meter.style.setProperty("--share", (took ?? 0) / longest);
-  return el(
-    "tr",
-    el("td.for-status", stateLabel(stateOf(graph, graph.closed))),
-    el("td.for-name", el("div", link, flags(graph))),
-    el("td.for-service", graph.service),
-    el("td.for-started", started && el("time", { datetime: started }, moment(started))),
-    el("td.for-steps", number(graph.step_count)),
-    el("td.for-duration", took !== null && [duration(took), meter]),
-  );
-}
-
-function pager(search, page) {
-  return el(
-    "nav.pager",
-    { "aria-label": "Pages" },
-    el("span.muted", count(page.traces.length, "graph")),
-    search.cursor && el("a", { href: href({ ...search, cursor: null }) }, "Latest"),
-    page.next && el("a", { href: href({ ...search, cursor: page.next }) }, "Older"),
-  );
+function pageLinks(search, page) {
+  const [first, next] = search.sort === "duration" ? ["Longest", "Shorter"] : ["Latest", "Older"];
+  return [
+    el("span.muted", `${count(page.traces.length, "graph")} on this page`),
+    search.cursor && el("a", { href: href({ ...search, cursor: null }) }, first),
+    page.next && el("a", { href: href({ ...search, cursor: page.next }) }, next),
+  ];
 }

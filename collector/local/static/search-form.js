@@ -5,21 +5,39 @@ import { el, refill } from "./dom.js";
 import { TimeRange } from "./time-range.js";
 
 const TYPING_PAUSE_MS = 200;
-const SWITCHES = { has_retries: "Retries", has_errors: "Errors", has_loss: "Loss" };
-const STATUSES = { "": "Any status", ok: "OK", error: "Error", in_flight: "Running or incomplete" };
-export const FILTERS = ["q", "service", "status", "since", "until", ...Object.keys(SWITCHES)];
+const SWITCHES = {
+  has_failed_steps: ["Failed steps", "A step failed, and no retry followed"],
+  has_errors: ["Errors", "An attempt failed, even if a retry then succeeded"],
+  has_retries: ["Retries", "A step has several attempts"],
+  has_loss: ["Loss", "Spans or records are known to be missing"],
+};
+const STATUSES = { "": "Any status", ok: "Root OK", error: "Root failed", in_flight: "Root not ended" };
+const ORDERS = { "": "Latest first", duration: "Longest first" };
+export const FIELDS = [
+  "q",
+  "service",
+  "status",
+  "session_id",
+  "since",
+  "until",
+  "sort",
+  ...Object.keys(SWITCHES),
+];
 
 const option = ([value, label]) => el("option", { value }, label);
+const toggle = (name, value, text, title) =>
+  el("label.switch", { title }, el("input", { type: "checkbox", name, value }), el("span", text));
 
 export class SearchForm {
   #services = [];
   #range = new TimeRange();
+  #session = el("span.session");
   #timer;
   // One spell of typing is one entry in the history.
   #typing = false;
 
   constructor(signal) {
-    const label = "Name or trace id";
+    const label = "Name, trace id or session id";
     this.text = el("input", { type: "search", name: "q", placeholder: label, "aria-label": label });
     this.service = el("select", { name: "service", "aria-label": "Service" });
     this.element = el(
@@ -29,8 +47,11 @@ export class SearchForm {
       this.service,
       el("select", { name: "status", "aria-label": "Status" }, Object.entries(STATUSES).map(option)),
       this.#range.element,
-      Object.entries(SWITCHES).map(([name, text]) =>
-        el("label.switch", el("input", { type: "checkbox", name, value: "true" }), text),
+      el("select", { name: "sort", "aria-label": "Order" }, Object.entries(ORDERS).map(option)),
+      el(
+        "div.switches",
+        Object.entries(SWITCHES).map(([name, [text, title]]) => toggle(name, "true", text, title)),
+        this.#session,
       ),
     );
     this.element.addEventListener("input", ({ target }) => {
@@ -61,7 +82,15 @@ export class SearchForm {
     const fields = this.element.elements;
     if (this.text.value !== (place.q ?? "")) this.text.value = place.q ?? "";
     fields.status.value = place.status ?? "";
+    fields.sort.value = place.sort ?? "";
     this.#range.show(place);
+    const { session_id: session } = place;
+    refill(
+      this.#session,
+      session ?? null,
+      () => session && toggle("session_id", session, `Session ${session}`),
+    );
+    if (session) fields.session_id.checked = true;
     for (const name of Object.keys(SWITCHES)) fields[name].checked = place[name] === "true";
     this.offerServices(this.#services, place.service ?? "");
   }

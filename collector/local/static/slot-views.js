@@ -1,5 +1,6 @@
 // The `error` and `logs` slots in their usual shapes. Each view gives null for any other shape.
 
+import { copyButton } from "./copying.js";
 import { el } from "./dom.js";
 import { duration } from "./format.js";
 import { isObject, valueView } from "./json-view.js";
@@ -15,9 +16,11 @@ export function errorView(error) {
   if (!isObject(error)) return null;
   const { type, message, stacktrace, ...rest } = error;
   if (![type, message, stacktrace].every(isText) || !(type || message || stacktrace)) return null;
+  const copy = (what, text) => text && copyButton(what, text, `Copy ${what}`);
   return [
-    (type || message) && el("div.failure", type && el("strong", type), message && longText(message)),
-    stacktrace && el("div.stack", longText(stacktrace, stackLines)),
+    (type || message) &&
+      el("div.failure", copy("message", message), type && el("strong", type), message && longText(message)),
+    stacktrace && el("div.stack", copy("stack", stacktrace), longText(stacktrace, stackLines)),
     others(rest),
   ];
 }

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { copyButton, save } from "./copying.js";
-import { button, el, fill } from "./dom.js";
+import { button, el, fill, notice } from "./dom.js";
 import { size } from "./format.js";
 import { parseExactly, valueView } from "./json-view.js";
 import { longText } from "./long-values.js";
@@ -62,12 +62,7 @@ export function slotSection(name, handle, { route, signal, zeroMs }) {
     { "aria-label": name },
     el("header", el("h3", name), el("span.muted", about), actions),
     handle.state === "truncated" &&
-      el(
-        "p.notice",
-        el("strong", "Truncated."),
-        " ",
-        name === "logs" ? "Long strings or late entries were cut." : cut,
-      ),
+      notice("Truncated.", name === "logs" ? "Long strings or late entries were cut." : cut),
     body,
   );
 }

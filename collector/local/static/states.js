@@ -1,25 +1,44 @@
 // What a status means to a reader. The API's `in_flight` covers several different things.
 
+import { serverNow } from "./api.js";
 import { el } from "./dom.js";
-import { count, number } from "./format.js";
+import { ago, count, number } from "./format.js";
 
 const PLACEHOLDER_NAME = "(missing span)";
+// Nothing is sent when a process dies, so all that shows it is a long time with no record.
+const SILENCE_MS = 5 * 60e3;
 
 export const LABELS = {
   ok: "OK",
   error: "Error",
+  flawed: "Step failed",
   running: "Running",
+  silent: "Silent",
   unfinished: "Unfinished",
   missing: "Missing",
   awaited: "Not arrived",
 };
 
-/** Of an attempt, or of a graph's summary, which has its root's name and status. */
-export function stateOf({ status, name }, graphIsClosed) {
+const silenceOf = (summary) => serverNow() - Date.parse(summary.last_record_at);
+export const lastHeard = (summary) => `last heard ${ago(silenceOf(summary))}`;
+
+/** The state of a graph's attempts that have started and not ended. */
+export function openState(summary) {
+  if (summary.closed) return "unfinished";
+  return silenceOf(summary) < SILENCE_MS ? "running" : "silent";
+}
+
+/** Of an attempt. `open` is its graph's `openState`. */
+export function stateOf({ status, name }, open) {
   if (status !== "in_flight") return status;
   if (name === null) return "awaited";
-  if (name === PLACEHOLDER_NAME) return "missing";
-  return graphIsClosed ? "unfinished" : "running";
+  return name === PLACEHOLDER_NAME ? "missing" : open;
+}
+
+/** A summary has its root's name and status. An ok root does not speak for the work that it started. */
+export function graphState(summary) {
+  const state = stateOf(summary, openState(summary));
+  return state === "ok" && summary.failed_step_count > 0 ? "flawed" : state;
 }
 
 export function stateLabel(state) {
@@ -30,7 +49,7 @@ export const graphName = (summary) => summary.name ?? "(root not arrived)";
 
 /** A summary's duration covers completed attempts only, which understates a graph that still runs. */
 export const graphDuration = (summary) =>
-  stateOf(summary, summary.closed) === "running" ? null : summary.duration_us;
+  ["running", "silent"].includes(graphState(summary)) ? null : summary.duration_us;
 
 export function flags(summary) {
   return [

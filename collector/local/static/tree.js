@@ -2,7 +2,8 @@
 //
 // A step with one attempt is one row. A retried step is a row with a row for each attempt under it.
 // Rows have `key`, `kind` ("step", "retried" or "attempt"), `path`, `attempt` (or null), `name`, `state`,
-// `start`, `end` (null while it has none), `parent` and `children`.
+// `start`, `end` (null while it has none), `parent` and `children`. `tokens` are those of the row and of
+// all below it, and `superseded` says that a retry followed it or an attempt above it.
 
 import { stateOf } from "./states.js";
 
@@ -15,13 +16,16 @@ export class Tree {
   /** Every row, depth first. */
   rows = [];
   byKey = new Map();
+  services = new Set();
   start = Infinity;
   end = 0;
 
-  constructor(steps, graphIsClosed) {
+  /** `open` is the state of attempts that have not ended. */
+  constructor(steps, open) {
+    this.open = open;
     const heads = new Map();
-    for (const step of steps.values()) heads.set(step.path, stepRows(step, graphIsClosed));
-    this.#list(link(steps, heads));
+    for (const step of steps.values()) heads.set(step.path, stepRows(step, open));
+    this.#list(link(steps, heads).flatMap(withoutFalseRoot));
     this.#addUp();
   }
 
@@ -62,6 +66,7 @@ export class Tree {
           place,
           siblings: siblings.length,
           level: parent ? parent.level + 1 : 0,
+          superseded: parent?.superseded || (row.kind === "attempt" && place < siblings.length),
         });
         pending.push(row);
       }
@@ -79,11 +84,14 @@ export class Tree {
     for (const row of this.rows.toReversed()) {
       this.start = Math.min(this.start, row.start);
       this.end = Math.max(this.end, row.reach);
+      if (row.service) this.services.add(row.service);
       if (row.state === "running") this.running = true;
       const { parent } = row;
       if (!parent) continue;
       parent.descendants += row.descendants + 1;
       parent.errorsBelow += row.errorsBelow + (isFailure(row) ? 1 : 0);
+      parent.tokens.input += row.tokens.input;
+      parent.tokens.output += row.tokens.output;
       parent.reach = Math.max(parent.reach, row.reach);
     }
   }
@@ -91,18 +99,39 @@ export class Tree {
 
 export const isFailure = (row) => row.kind !== "retried" && row.state === "error";
 
+/** A span's count of the retries inside it, less those that its children show as attempts. */
+export function hiddenRetries({ attempt, children }) {
+  if (!attempt?.hidden_retries) return 0;
+  const retried = children.filter((child) => child.kind === "retried");
+  return Math.max(
+    0,
+    retried.reduce((left, step) => left - (step.children.length - 1), attempt.hidden_retries),
+  );
+}
+
+export function ownTokens({ attempt }) {
+  return { input: attempt?.usage?.input_tokens ?? 0, output: attempt?.usage?.output_tokens ?? 0 };
+}
+
 function newRow(kind, path, attempt, name, state, start, end) {
   const key = keyOf(path, attempt?.attempt);
   // `reach` is the latest time known of the row and of all below it.
   const totals = { reach: end ?? start, descendants: 0, errorsBelow: 0 };
-  return { key, kind, path, attempt, name, state, start, end, children: [], ...totals };
+  const own = { service: attempt?.service, tokens: ownTokens({ attempt }) };
+  return { key, kind, path, attempt, name, state, start, end, children: [], ...own, ...totals };
 }
 
-function stepRows(step, graphIsClosed) {
+/** A graph has one root, so several missing spans get a placeholder above them that stands for no span. */
+function withoutFalseRoot(top) {
+  const isMissing = (row) => row.state === "missing";
+  return isMissing(top) && top.children.some(isMissing) ? top.children : top;
+}
+
+function stepRows(step, open) {
   const retried = step.attempts.length > 1 || step.attempts[0].attempt > 0;
   const tries = step.attempts.map((attempt) => {
     const { name, started_us: start, duration_us: took } = attempt;
-    const state = stateOf(attempt, graphIsClosed);
+    const state = stateOf(attempt, open);
     const end = took === null ? null : start + took;
     return newRow(retried ? "attempt" : "step", step.path, attempt, name, state, start, end);
   });
@@ -111,7 +140,8 @@ function stepRows(step, graphIsClosed) {
   const last = tries.at(-1);
   const end = last.end === null ? null : tries.reduce((latest, row) => Math.max(latest, row.end ?? 0), 0);
   const head = newRow("retried", step.path, null, step.name, last.state, inTime[0].start, end);
-  return Object.assign(head, { children: tries, inTime, grouping: step.attempt_grouping });
+  const service = tries.find((row) => row.service)?.service;
+  return Object.assign(head, { children: tries, inTime, service, grouping: step.attempt_grouping });
 }
 
 /** Hangs each step from its parent, and returns the rows that have none. */

@@ -1,8 +1,9 @@
 // One row of the waterfall.
 
-import { el, fill, refill, setAttributes, setText } from "./dom.js";
-import { count, duration, number } from "./format.js";
+import { el, fill, legible, refill, setAttributes, setText } from "./dom.js";
+import { count, duration, number, withoutPackage } from "./format.js";
 import { LABELS } from "./states.js";
+import { hiddenRetries, ownTokens } from "./tree.js";
 
 // Deeper rows give their level as a number, since more indentation would leave no room for a name.
 const DEEPEST_INDENT = 12;
@@ -23,13 +24,13 @@ export class RowView {
     this.#track,
   );
 
-  show(row, top, scale, { selected, collapsed, pattern }) {
+  show(row, top, scale, { selected, collapsed, pattern, hasServices }) {
     const wanted = { row, top, selected, collapsed, pattern, from: scale.from, to: scale.to, now: scale.now };
     if (Object.keys(wanted).every((name) => wanted[name] === this.#drawn[name])) return;
     this.#drawn = wanted;
     this.row = row;
     const name = rowName(row);
-    const notes = notesOn(row, collapsed);
+    const notes = withMatch(notesOn(row, collapsed, hasServices), row, pattern);
     const took = timeTaken(row, scale.now);
     const spoken = [name, ...notes.map(([, text]) => text), row.end !== null && took, LABELS[row.state]];
     setAttributes(this.element, {
@@ -48,8 +49,11 @@ export class RowView {
       el("span.twisty"),
       el("span.dot"),
       row.level > DEEPEST_INDENT && el("span.level", { title: "Level" }, number(row.level + 1)),
-      el("span.name", { title: name }, marked(name, pattern)),
-      notes.map(([kind, text]) => [" ", el(`span.badge.${kind}`, { title: text }, marked(text, pattern))]),
+      el("span.name", { title: legible(name) }, marked(name, pattern)),
+      notes.map(([kind, text]) => [
+        " ",
+        el(`span.badge.${kind}`, { title: legible(text) }, marked(text, pattern)),
+      ]),
     ]);
     setText(this.#took, took);
     fill(this.#track, bars(row, scale));
@@ -61,20 +65,39 @@ function rowName(row) {
   return `attempt ${row.attempt.attempt}${row.name === row.parent.name ? "" : ` · ${row.name}`}`;
 }
 
-function notesOn(row, collapsed) {
-  const slots = Object.values(row.attempt?.slots ?? {});
+function notesOn(row, collapsed, hasServices) {
+  const { slots = {}, error_class: failure, usage } = row.attempt ?? {};
+  const hidden = hiddenRetries(row);
+  const hasSlot = (state) => Object.values(slots).some((slot) => slot.state === state);
+  const { input, output } = ownTokens(row);
   return [
+    hasServices && row.service && row.service !== row.parent?.service && ["service", row.service],
     row.kind === "retried" && ["retry", count(row.children.length, "attempt")],
-    row.attempt?.error_class && ["error", withoutPackage(row.attempt.error_class)],
+    hidden > 0 && ["retry", count(hidden, "hidden retry", "hidden retries")],
+    failure && ["error", withoutPackage(failure)],
     collapsed && row.errorsBelow > 0 && ["error", `${count(row.errorsBelow, "error")} inside`],
     row.state === "running" && ["running", LABELS.running],
-    ["unfinished", "awaited"].includes(row.state) && ["loss", LABELS[row.state]],
-    slots.some((slot) => slot.state === "truncated") && ["loss", "value cut"],
-    slots.some((slot) => slot.state === "missing") && ["loss", "value missing"],
+    ["silent", "unfinished", "awaited"].includes(row.state) && ["loss", LABELS[row.state]],
+    usage && ["usage", count(input + output, "token")],
+    hasSlot("truncated") && ["loss", "value cut"],
+    hasSlot("missing") && ["loss", "value missing"],
   ].filter(Boolean);
 }
 
-const withoutPackage = (errorClass) => /^[\w.]+\.([A-Z]\w*)$/.exec(errorClass)?.[1] ?? errorClass;
+/** The first of a row's texts that the pattern matches. An attempt leaves what it shares to its step. */
+export function matchIn(row, pattern) {
+  const { error_class: failure, error_message: message, model } = row.attempt ?? {};
+  const own = ["name", "service"].filter((key) => row.kind !== "attempt" || row[key] !== row.parent[key]);
+  return [...own.map((key) => row[key]), failure, message, model].find((text) => text && pattern?.test(text));
+}
+
+/** Adds the text that matched, if the row would not show it. */
+function withMatch(notes, row, pattern) {
+  const text = matchIn(row, pattern);
+  if (!text || text === row.name || notes.some(([, shown]) => pattern.test(shown))) return notes;
+  const { index } = pattern.exec(text);
+  return [...notes, ["match", index ? `…${text.slice(index)}` : text]];
+}
 
 function timeTaken(row, now) {
   if (row.end !== null) return duration(row.end - row.start);
@@ -97,7 +120,7 @@ function bars(row, scale) {
 
 function bar(look, row, scale) {
   // A step that is not known to have ended runs off the edge; a stand-in covers its children.
-  const end = row.end ?? (["running", "unfinished"].includes(row.state) ? Infinity : row.reach);
+  const end = row.end ?? (["running", "silent", "unfinished"].includes(row.state) ? Infinity : row.reach);
   if (end < scale.from || row.start > scale.to) return null;
   const element = el(`span.${look}`, { "data-state": row.state });
   element.style.left = `${scale.percent(row.start)}%`;

@@ -17,6 +17,8 @@ export class Waterfall {
   #zoom = null;
   #visible = [];
   #collapsed = new Map();
+  // The row that was selected until folding hid it. Unfolding selects it again.
+  #hidden = null;
   #views = new Map();
   #ticks = el("div.ticks");
   #axis = el(
@@ -63,6 +65,7 @@ export class Waterfall {
       if (row.kind !== "retried" || this.#collapsed.has(row.key)) continue;
       this.#collapsed.set(row.key, row.children.length > MANY_ATTEMPTS);
     }
+    this.#hidden = same(this.#hidden);
     this.#unfoldTo(this.selected);
     this.#layOut();
     // Rows that arrive above the ones being read must not push them away.
@@ -84,6 +87,7 @@ export class Waterfall {
 
   select(row, how) {
     if (!row) return;
+    if (row !== this.selected) this.#hidden = null;
     this.selected = row;
     if (this.#unfoldTo(row)) this.#layOut();
     const top = this.#visible.indexOf(row) * ROW_HEIGHT;
@@ -106,6 +110,7 @@ export class Waterfall {
       if (row.children.length) this.#collapsed.set(row.key, collapsed && row.level > 0);
     }
     this.#afterFolding();
+    this.select(this.selected, "move");
   }
 
   toggleZoom() {
@@ -134,10 +139,12 @@ export class Waterfall {
 
   #afterFolding() {
     this.#layOut();
-    let shown = this.selected;
+    const wanted = this.#hidden ?? this.selected;
+    let shown = wanted;
     for (let above = shown?.parent; above; above = above.parent) if (this.#isCollapsed(above)) shown = above;
     if (shown === this.selected) this.#draw();
     else this.choose(shown, "move");
+    this.#hidden = shown === wanted ? null : wanted;
   }
 
   #layOut() {
@@ -171,6 +178,7 @@ export class Waterfall {
         selected: row === this.selected,
         collapsed: this.#isCollapsed(row),
         pattern: this.pattern,
+        hasServices: this.tree.services.size > 1,
       };
       view.show(row, index * ROW_HEIGHT, scale, look);
       views.set(row.key, view);
@@ -216,6 +224,8 @@ export class Waterfall {
     }[event.key];
     if (!action) return;
     event.preventDefault();
+    // These keys work from the row that is seen to be selected.
+    this.#hidden = null;
     action();
   }
 }

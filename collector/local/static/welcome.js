@@ -1,5 +1,6 @@
 // What an empty server shows: how to send a first trace, and whether one is on its way.
 
+import { hasToken } from "./api.js";
 import { copyButton } from "./copying.js";
 import { el, emptyState, refill, setText } from "./dom.js";
 import { count } from "./format.js";
@@ -37,14 +38,21 @@ function ways({ grpc, http, tls, token }) {
       `export OTEL_EXPORTER_OTLP_PROTOCOL=${protocol}`,
       ...(token ? ['export OTEL_EXPORTER_OTLP_HEADERS="authorization=Bearer%20$RECEIVER_TOKEN"'] : []),
     ].join("\n");
+  const toServer = (command) =>
+    hasToken() ? `export OTEL_BRIDGE_API_KEY="$SERVER_TOKEN"\n${command}` : command;
   const ourExporter = `export OTEL_TRACES_EXPORTER=execution_graph\nexport OTEL_BRIDGE_ENDPOINT=${server}`;
   return [
+    token && setFirst("RECEIVER_TOKEN", "--receiver-token"),
+    hasToken() && setFirst("SERVER_TOKEN", "--server-token"),
     http && way("Point an app at OTLP/HTTP", exporting(http, "http/protobuf")),
     grpc && way("Point an app at OTLP/gRPC", exporting(grpc, "grpc")),
-    !http && !grpc && way("Export from a Python app under opentelemetry-instrument", ourExporter),
-    way("Import stored traces", `otel-bridge import --endpoint ${server} traces.json`),
+    !http && !grpc && way("Export from a Python app under opentelemetry-instrument", toServer(ourExporter)),
+    way("Import stored traces", toServer(`otel-bridge import --endpoint ${server} traces.json`)),
   ];
 }
+
+const setFirst = (variable, flag) =>
+  el("p", "First set ", el("code", variable), " to the value of ", el("code", flag), ".");
 
 // A receiver on every interface is reached by the name that this page was.
 function reachable(address) {

@@ -1,0 +1,81 @@
+// The list's table. A graph keeps its row and link, so that a refresh takes neither a click nor the focus.
+
+import { href } from "./address.js";
+import { button, el, fill, refill, setAttributes } from "./dom.js";
+import { duration, moment, number } from "./format.js";
+import { flags, graphDuration, graphName, graphState, lastHeard, stateLabel } from "./states.js";
+
+export class GraphTable {
+  #rows = new Map();
+  #head = el("tr");
+  #body = el("tbody");
+  element = el("table.graphs", { "aria-label": "Graphs" }, el("thead", this.#head), this.#body);
+
+  /** `onSort` is given the address's `sort`. */
+  constructor(onSort) {
+    this.onSort = onSort;
+  }
+
+  get links() {
+    return [...this.#rows.values()].map((row) => row.link);
+  }
+
+  show(graphs, sort = "") {
+    refill(this.#head, sort, () => this.#headings(sort));
+    const longest = Math.max(1, ...graphs.map((graph) => graphDuration(graph) ?? 0));
+    this.#rows = new Map(graphs.map(({ trace_id: id }) => [id, this.#rows.get(id) ?? new Row(id)]));
+    for (const graph of graphs) this.#rows.get(graph.trace_id).show(graph, longest);
+    const elements = [...this.#rows.values()].map((row) => row.element);
+    const { children } = this.#body;
+    if (elements.length !== children.length || elements.some((each, index) => each !== children[index])) {
+      fill(this.#body, elements);
+    }
+  }
+
+  #headings(sort) {
+    const plain = (column, text) => el(`th.for-${column}`, { scope: "col" }, text);
+    const sorting = (column, text, order) =>
+      el(
+        `th.for-${column}`,
+        { scope: "col", "aria-sort": order === sort ? "descending" : null },
+        button(text, () => this.onSort(order)),
+      );
+    return [
+      plain("status", "Status"),
+      plain("name", "Name"),
+      plain("service", "Service"),
+      sorting("started", "Started", ""),
+      plain("steps", "Steps"),
+      sorting("duration", "Duration", "duration"),
+    ];
+  }
+}
+
+class Row {
+  #flags = el("span.flags");
+  #cells = Object.fromEntries(
+    ["status", "name", "service", "started", "steps", "duration"].map((name) => [name, el(`td.for-${name}`)]),
+  );
+  element = el("tr", Object.values(this.#cells));
+
+  constructor(id) {
+    this.link = el("a", { href: href({ graph: id }), "data-graph": id });
+    fill(this.#cells.name, el("div", this.link, this.#flags));
+  }
+
+  show(graph, longest) {
+    const [name, state, took] = [graphName(graph), graphState(graph), graphDuration(graph)];
+    const heard = state === "silent" && lastHeard(graph);
+    const { started_at: started } = graph;
+    const cell = (column, build) => refill(this.#cells[column], [graph.revision, state], build);
+    refill(this.link, name, () => name);
+    setAttributes(this.link, { title: this.link.textContent });
+    refill(this.#flags, [graph.revision, heard], () => [heard && el("span.badge.loss", heard), flags(graph)]);
+    cell("status", () => stateLabel(state));
+    cell("service", () => graph.service);
+    cell("started", () => started && el("time", { datetime: started }, moment(started)));
+    cell("steps", () => number(graph.step_count));
+    cell("duration", () => took !== null && [duration(took), el("span.meter")]);
+    this.element.style.setProperty("--share", (took ?? 0) / longest);
+  }
+}
