@@ -32,8 +32,8 @@ FILL = (
     f"DELETE FROM failures WHERE {_WAS_RETRIED}",
 )
 
-# Takes rows of (graph, path), and judges the failures at and below each. Hex digits sort before `g`.
+# Takes rows of (graph, first path, last path), and judges each failure in those ranges once.
 REMOVE_RETRIED = f"""DELETE FROM failures WHERE (graph, path, attempt) IN (
     SELECT graph, path, attempt FROM ({{}}) CROSS JOIN failures
-    ON graph = column1 AND path >= column2 AND path < column2 || 'g' WHERE {_WAS_RETRIED}
-)"""
+    ON graph = column1 AND path BETWEEN column2 AND column3
+) AND {_WAS_RETRIED}"""

@@ -101,7 +101,9 @@ def _save_failures(sql: sqlite3.Connection, updates: Sequence[GraphUpdate]) -> N
         for attempt in update.changed_attempts() if graph.error_count else ():
             if attempt.status == "error":
                 failures.append((graph.id, attempt.path, attempt.attempt, attempt.started_us))
-            if attempt.attempt or (attempt.status == "error" and graph.retry_count):
-                to_judge.add((graph.id, attempt.path))
+                if graph.retry_count:
+                    to_judge.add((graph.id, attempt.path, attempt.path))
+            if attempt.attempt:  # The step and all below it: hex digits sort before `g`.
+                to_judge.add((graph.id, attempt.path, attempt.path + "g"))
     over_rows(sql, "REPLACE INTO failures (graph, path, attempt, started_us) {}", failures)
     over_rows(sql, REMOVE_RETRIED, list(to_judge))

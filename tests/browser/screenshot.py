@@ -16,6 +16,11 @@ STACK = """Traceback (most recent call last):
 httpx.ReadTimeout: no reply within 0.4 s"""
 
 
+def model_call(input_tokens, output_tokens):
+    usage = {"gen_ai.usage.input_tokens": input_tokens, "gen_ai.usage.output_tokens": output_tokens}
+    return {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o-mini"} | usage
+
+
 def spans():
     made = []
 
@@ -38,15 +43,15 @@ def spans():
     add(context, "SELECT messages", 101, 228)
     agent = add(root, "invoke_agent support", 250, 3890)
     add(agent, "chat", 262, 470, {"retry.attempt": 0}, "RateLimitError")
-    add(agent, "chat", 640, 1310, {"retry.attempt": 1})
+    add(agent, "chat", 640, 1310, {"retry.attempt": 1} | model_call(1840, 96))
     add(add(agent, "execute_tool find_order", 1325, 1490), "GET /orders/{id}", 1334, 1478)
     for attempt, (start, end) in enumerate([(1505, 1925), (2030, 2450), (2660, 2930)]):
         error = "ReadTimeout" if attempt < 2 else None
-        order = {"order": "A-20417", "amount_cents": 4900, "reason": "arrived damaged", "notify": True}
-        attributes = {"retry.attempt": attempt, "gen_ai.tool.call.arguments": json.dumps(order)}
+        order = {"order": "A-20417", "amount_cents": 4900, "reason": "arrived damaged", "notify": attempt < 2}
+        attributes = {"otel_bridge.retry_key": "A-20417", "gen_ai.tool.call.arguments": json.dumps(order)}
         refund = add(agent, "execute_tool refund", start, end, attributes, error)
         add(refund, "POST /v1/refunds", start + 10, end - 8, None, error)
-    add(agent, "write answer", 2950, 3875)
+    add(agent, "write answer", 2950, 3875, model_call(2310, 184))
     add(add(root, "send reply", 3905, 4165), "publish outbox", 3930, 4120)
     return made
 
@@ -59,8 +64,8 @@ def main():
             collector.post(otlp.request(*spans(), resource=resource)).raise_for_status()
             page = browser.new_page(viewport={"width": 1280, "height": 780}, device_scale_factor=1.25)
             page.goto(f"{collector.server_url}/?graph={TRACE:032x}")
-            page.get_by_role("treeitem", name="attempt 1, ReadTimeout").click()
-            page.get_by_role("button", name="Copy logs").wait_for()
+            page.get_by_role("treeitem", name="execute_tool refund").click()
+            page.locator(".changes").wait_for()
             page.get_by_text("still open").wait_for(state="detached")
             page.mouse.move(0, 0)
             page.screenshot(path=REPOSITORY / "docs/viewer.png")
