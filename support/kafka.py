@@ -39,6 +39,9 @@ log.dirs={data}
 auto.create.topics.enable=false
 offsets.topic.replication.factor=1
 offsets.topic.num.partitions=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+transaction.state.log.num.partitions=1
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=1000
 log.cleaner.dedupe.buffer.size=4194304
@@ -102,9 +105,10 @@ class Broker:
                 self.create(name, partitions)
         return topics
 
-    def create(self, name, partitions):
+    def create(self, name, partitions, config=None):
         admin = self._admin()
-        admin.create_topics([_library().admin.NewTopic(name, partitions, 1)])[name].result(60)
+        topic = _library().admin.NewTopic(name, partitions, 1, config=config or {})
+        admin.create_topics([topic])[name].result(60)
 
     def client_options(self):
         return {"bootstrap.servers": self.address, "enable.metrics.push": False, "log_level": 0}
@@ -133,6 +137,16 @@ class Topics:
             options = {"partition": 0} | dict(*more)
             producer.produce(topic, value, key, on_delivery=lambda error, _: errors.append(error), **options)
         assert producer.flush(60) == 0 and not any(errors), errors
+
+    def transact(self, *transactions):
+        """Each is a key and a value for the spans topic, and whether its transaction is committed."""
+        producer = _library().Producer(self.broker.client_options() | {"transactional.id": self.group})
+        producer.init_transactions(60)
+        for key, value, is_committed in transactions:
+            producer.begin_transaction()
+            producer.produce(self.spans, value, key, partition=0)
+            assert producer.flush(60) == 0
+            (producer.commit_transaction if is_committed else producer.abort_transaction)(60)
 
     def unread(self):
         """How many messages lie beyond the group's committed offsets."""

@@ -8,6 +8,7 @@ import pytest
 from collector.kafka.batch import Partition
 from collector.kafka.buffers import PartitionBuffers
 from collector.kafka.claims import MAX_CLAIMS, Claim, Position, Verdict
+from collector.kafka.gaps import Gaps
 from collector.kafka.group import Unanswered
 from collector.kafka.reader import Reader
 from collector.kafka.recovery import resolve_outside_group
@@ -279,3 +280,13 @@ def test_without_the_extra_kafka_is_one_line(tmp_path):
     command = [sys.executable, "-c", hide, "collect", *flags]
     outcome = subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=60)
     assert outcome.stderr == "otel-bridge: kafka needs an extra: pip install '.[kafka]' in a checkout\n"
+
+
+def test_one_second_fetch_checks_every_gap_that_the_first_found():
+    gaps = Gaps()
+    assert gaps.is_new(1, 2)
+    for offset in 2, 4, 5:
+        gaps.note(offset, is_end=False)
+    gaps.note(7, is_end=True)
+    assert not any(gaps.is_new(expected, expected + 1) for expected in (1, 3, 6))
+    assert gaps.is_new(5, 6)

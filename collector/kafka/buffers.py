@@ -22,6 +22,8 @@ class _Buffer:
         # The offset that is fetched next, and the partition's end. Negative until they are known.
         self.next = -1
         self.end = -1
+        # The offset after the last message that was released.
+        self.released = -1
         self.end_seen_at = -math.inf
         # All that was written before this time has been fetched.
         self.fetched_until = -math.inf
@@ -66,9 +68,13 @@ class PartitionBuffers:
             buffer.catch_up()
 
     def lag(self, partition: Partition, committed: int) -> int | None:
+        """Offsets that were fetched and held no message, such as transaction markers, do not count."""
         buffer = self._buffers[partition]
-        start = committed if committed >= 0 else buffer.held[0].offset if buffer.held else buffer.next
-        return None if min(start, buffer.end) < 0 else max(0, buffer.end - start)
+        fetched = max(buffer.next, committed)
+        if min(fetched, buffer.end) < 0:
+            return None
+        uncommitted = max(0, buffer.released - committed) if committed >= 0 else 0
+        return uncommitted + len(buffer.held) + max(0, buffer.end - fetched)
 
     def taken_until(self) -> float:
         """All that was written before this time has been released. Infinite with no partitions."""
@@ -92,6 +98,7 @@ class PartitionBuffers:
             partition = heapq.heappop(heads)[1]
             buffer = self._buffers[partition]
             message = buffer.held.popleft()
+            buffer.released = message.offset + 1
             buffer.bytes -= len(message.value) + _MESSAGE_OVERHEAD
             if buffer.held:
                 heapq.heappush(heads, (buffer.held[0].time, partition))

@@ -13,6 +13,8 @@ from confluent_kafka import admin
 from collector.kafka.batch import Partition
 from collector.kafka.buffers import PartitionBuffers
 from collector.kafka.claims import Position
+from collector.kafka.compaction import CompactionWatch
+from collector.kafka.gaps import Gaps
 from collector.kafka.group import Unanswered
 from collector.kafka.settings import KafkaSettings
 from otel_bridge.errors import SettingError
@@ -63,7 +65,8 @@ class Client:
         self._paused: set[Partition] = set()
         # Their messages are ignored until they are moved to an offset, or with None to the committed one.
         self._rewinds: dict[Partition, int | None] = {}
-        self._gaps_checked: dict[Partition, int] = {}
+        self._gaps: dict[Partition, Gaps] = {}
+        self._compaction = CompactionWatch(self._new_admin, self._redacted)
         self._is_subscribed = self._has_failed = self._has_compared_topics = False
         try:
             self._consumer = self._new_consumer()
@@ -86,6 +89,7 @@ class Client:
             self._rewind()
             if self.buffers and not self._has_compared_topics:
                 self._compare_topics()
+            self._compaction.poll([partition.topic for partition in self._gaps])
 
     def rejoin(self) -> None:
         self.buffers, self._has_failed = None, True
@@ -110,8 +114,7 @@ class Client:
     def is_member(self) -> bool:
         group = self._settings.kafka_group
         with self._translating_errors("describe the group"):
-            # It warns of each option that is for consumers.
-            client = _admin.AdminClient(self._options | {"log_level": 0})
+            client = self._new_admin()
             answer = client.describe_consumer_groups([group], request_timeout=_ANSWER_SECONDS)[group].result()
         return any(member.group_instance_id == self._instance for member in answer.members)
 
@@ -134,6 +137,10 @@ class Client:
         member = {"group.id": self._settings.kafka_group, "group.instance.id": self._instance}
         return _library.Consumer(self._options | _FIXED | member | {"logger": self, "error_cb": self._warn})
 
+    def _new_admin(self) -> Any:
+        # It warns of each option that is for consumers.
+        return _admin.AdminClient(self._options | {"log_level": 0})
+
     def _start_again(self) -> None:
         """A consumer is of no use after a fatal error, as when another one takes its name."""
         self.close(leave=False)
@@ -154,7 +161,7 @@ class Client:
         partitions = sorted(Partition(each.topic, each.partition) for each in assigned)
         self.buffers, self._has_compared_topics = PartitionBuffers(partitions), False
         # One call of `consume` can return messages from both before and after a rebalance.
-        self._rewinds, self._gaps_checked = dict.fromkeys(partitions), {}
+        self._rewinds, self._gaps = dict.fromkeys(partitions), {p: Gaps() for p in partitions}
         names = ", ".join(f"{topic}/{number}" for topic, number in partitions)
         logger.info("Kafka gave %s these partitions: %s", self._instance, names or "none")
 
@@ -179,7 +186,14 @@ class Client:
                 self._warn(error)
             elif buffers:
                 partition = Partition(message.topic(), message.partition())
-                if partition in self._rewinds or self._is_new_gap(buffers, partition, message.offset()):
+                if partition not in self._gaps:
+                    continue  # It was fetched before the rebalance.
+                gaps, expected = self._gaps[partition], buffers.next_offset(partition)
+                if partition not in self._rewinds and gaps.is_new(expected, message.offset()):
+                    self._rewinds[partition] = expected
+                if partition in self._rewinds:
+                    if self._rewinds[partition] is not None:
+                        gaps.note(message.offset(), is_end=bool(error))
                     continue
                 if error:
                     buffers.reached(partition, message.offset())
@@ -189,14 +203,6 @@ class Client:
                 buffers.add(
                     partition, message.offset(), written, message.key() or b"", message.value() or b""
                 )
-
-    def _is_new_gap(self, buffers: PartitionBuffers, partition: Partition, offset: int) -> bool:
-        """Retention and transactions leave gaps. We commit past one only if a second fetch finds it too."""
-        expected = buffers.next_offset(partition)
-        if not 0 <= expected < offset or self._gaps_checked.get(partition) == expected:
-            return False
-        self._rewinds[partition] = self._gaps_checked[partition] = expected
-        return True
 
     def _rewind(self) -> None:
         if not self.buffers:

@@ -77,6 +77,28 @@ def test_unkeyed_messages_and_unequal_topics_are_warned_of_once(broker, collect)
         assert replica.log.count(warning) == 1
 
 
+@pytest.mark.parametrize("policy", ["compact", "compact,delete"])
+def test_a_compacted_topic_is_reported_as_an_error_and_still_read(broker, collect, policy):
+    topics = broker.topics(0, 1)
+    broker.create(topics.spans, 1, {"cleanup.policy": policy})
+    topics.produce((topics.spans, KEY, WHOLE_TRACE))
+    replica = collect(*topics.flags())
+    replica.wait_for_log(f"ERROR .*{topics.spans} is compacted.*cleanup.policy")
+    delivered(replica, 2)
+    assert replica.log.count(" compacted") == 1, replica.log
+
+
+def test_transaction_markers_and_aborted_messages_are_no_lag(broker, collect, backend):
+    topics = broker.topics(1, 1)
+    spans = [otlp.span(1, trace=trace) for trace in range(1, 31)]
+    messages = [(span.trace_id.hex().encode(), otlp.request(span)) for span in spans]
+    topics.transact(*((*message, number % 3 != 2) for number, message in enumerate(messages)))
+    replica = collect(*topics.flags())
+    assert delivered(replica, 20)["kafka_messages_total"] == len(graphs_of(backend.records)) == 20
+    eventually(lambda: replica.metrics().get(f"kafka_lag.0.{topics.spans}") == 0)
+    eventually(lambda: replica.metrics()["kafka_lag_seconds"] < 2)
+
+
 def test_a_missing_logs_topic_does_not_stop_spans_and_is_read_once_it_is_made(broker, collect):
     topics = broker.topics(1, 0)
     topics.produce((topics.spans, KEY, WHOLE_TRACE))
