@@ -26,8 +26,9 @@ def helm(*arguments, kubeconfig=None, **values):
     """It sees no cluster but that of `kubeconfig`, and nothing of the user's."""
     with tempfile.TemporaryDirectory() as home:
         inherited = {k: v for k, v in environment().items() if not k.startswith(("HELM_", "KUBE", "XDG_"))}
+        from_input = () if arguments[0] == "rollback" else ("--values", "-")
         return subprocess.run(
-            [KUBERNETES / "helm", *map(str, arguments), "--values", "-"],
+            [KUBERNETES / "helm", *map(str, arguments), *from_input],
             input=json.dumps(_REQUIRED | values),
             capture_output=True,
             text=True,
@@ -81,7 +82,7 @@ class Pod:
         for variable in self.container["env"] or ():
             self.variables[variable["name"]] = self._value(variable, name)
         self.arguments = [
-            re.sub(r"0\.0\.0\.0:\d+", ANY_PORT, self._moved(argument).replace("0.0.0.0:4317", grpc))
+            re.sub(r"(0\.0\.0\.0|\[::\]):\d+", ANY_PORT, self._moved(argument).replace("0.0.0.0:4317", grpc))
             for argument in self.container["args"]
         ]
 

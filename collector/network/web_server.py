@@ -1,6 +1,7 @@
 """A thread that runs an aiohttp application."""
 
 import asyncio
+import socket
 import ssl
 import threading
 
@@ -19,7 +20,7 @@ class WebServer:
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=_STOP_SECONDS)
         self._loop.run_until_complete(self._runner.setup())
         try:
-            self._loop.run_until_complete(web.TCPSite(self._runner, *at, ssl_context=tls).start())
+            self._loop.run_until_complete(self._site(at, tls).start())
         except OSError as error:
             self._close()
             raise listen_failure(at, error) from None
@@ -31,6 +32,15 @@ class WebServer:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._close()
+
+    def _site(self, at: Address, tls: ssl.SSLContext | None) -> web.BaseSite:
+        if at.host != "::":
+            return web.TCPSite(self._runner, *at, ssl_context=tls)
+        # Every address that the host has, as gRPC takes it. asyncio would leave IPv4 out.
+        has_ipv6 = socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if has_ipv6 else socket.AF_INET
+        listener = socket.create_server(("", at.port), family=family, dualstack_ipv6=has_ipv6)
+        return web.SockSite(self._runner, listener, ssl_context=tls)
 
     def _close(self) -> None:
         self._loop.run_until_complete(self._runner.cleanup())

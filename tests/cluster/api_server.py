@@ -5,6 +5,7 @@ import json
 import secrets
 import ssl
 import subprocess
+import time
 
 import httpx
 import trustme
@@ -27,7 +28,7 @@ class ApiServer(contextlib.ExitStack):
         store, peer, port = (self.enter_context(held_port()) for _ in range(3))
         store_url, peer_url = f"http://127.0.0.1:{store}", f"http://127.0.0.1:{peer}"
         url, token = f"https://127.0.0.1:{port}", secrets.token_hex()
-        authority = self._write_credentials(url, token)
+        self.port, self.authority = port, self._write_credentials(url, token)
         self._run(
             *("etcd", "--data-dir=etcd", f"--initial-cluster=default={peer_url}"),
             *(f"--listen-client-urls={store_url}", f"--advertise-client-urls={store_url}"),
@@ -39,8 +40,9 @@ class ApiServer(contextlib.ExitStack):
             *("--tls-cert-file=server.pem", "--tls-private-key-file=server.pem", "--token-auth-file=tokens"),
             *("--service-account-key-file=key.pem", "--service-account-signing-key-file=key.pem"),
             *(f"--service-account-issuer={url}", "--service-cluster-ip-range=10.96.0.0/24"),
+            "--authorization-mode=RBAC",
         )
-        trust = ssl.create_default_context(cafile=authority)
+        trust = ssl.create_default_context(cafile=self.authority)
         headers = {"Authorization": f"Bearer {token}"}
         self._client = httpx.Client(base_url=url, headers=headers, verify=trust, trust_env=False, timeout=60)
         self.callback(self._client.close)
@@ -54,6 +56,20 @@ class ApiServer(contextlib.ExitStack):
         assert reply.status_code == 201, reply.text
         # Pod security objects to a workload's template by a warning only.
         assert "warning" not in reply.headers, reply.headers["warning"]
+
+    def request(self, method, route, **options):
+        """None if there is no such object."""
+        reply = self._client.request(method, route, **options)
+        assert reply.is_success or reply.status_code == 404, reply.text
+        return reply.json() if reply.is_success else None
+
+    def complete_job(self, route):
+        """Does the job controller's part."""
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        conditions = [{"type": each, "status": "True"} for each in ("SuccessCriteriaMet", "Complete")]
+        status = {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions}
+        headers = {"Content-Type": "application/merge-patch+json"}
+        assert self.request("PATCH", f"{route}/status", json={"status": status}, headers=headers)
 
     def restricted_namespace(self, name):
         labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}

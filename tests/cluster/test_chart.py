@@ -1,19 +1,26 @@
 """The chart, held against Helm, a real API server and our own collector; and the Compose file."""
 
 import json
+import socket
 import subprocess
+import sys
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from collector.cli import COMMANDS
 from collector.cli.flags import parse
 from collector.kafka.settings import KafkaSettings
+from otel_bridge.settings import GraphSettings
 from support import chart
 from support.chart import CHART, NAME, helm, render
 from support.go_collector import GoCollector, needs_go_collector
 from support.otlp import request, span
 from support.ports import held_port
 from support.program import REPOSITORY, environment, run
+from support.waiting import eventually
 from tests.cluster.api_server import ApiServer
 from tests.cluster.routed import SECRETS, TOKEN, Replica
 
@@ -57,7 +64,9 @@ def test_scaling_down_leaves_the_ring_first_and_then_drains_the_volume(api):
 
     def jobs(outcome):
         assert outcome.returncode == 0, outcome.stderr
-        return [hook["name"] for hook in json.loads(outcome.stdout).get("hooks", ())]
+        return [
+            hook["name"] for hook in json.loads(outcome.stdout)["hooks"] if "post-upgrade" in hook["events"]
+        ]
 
     assert jobs(upgrade(replicas=4)) == []
     spec = render()["StatefulSet", NAME]["spec"]["volumeClaimTemplates"][0]["spec"]
@@ -68,6 +77,91 @@ def test_scaling_down_leaves_the_ring_first_and_then_drains_the_volume(api):
     assert jobs(upgrade(replicas=3, retiring=1)) == []
     # With no kubelet, a job would never end.
     assert jobs(upgrade("--dry-run=server", replicas=3)) == [f"{NAME}-drain-3"]
+
+
+def test_a_rollback_to_fewer_replicas_drains_volumes_made_since(api, tmp_path):
+    namespace = api.restricted_namespace("rollback")
+    core, jobs = f"/api/v1/namespaces/{namespace}", f"/apis/batch/v1/namespaces/{namespace}/jobs"
+    flags = "--namespace", namespace
+    for replicas in 2, 3:
+        done = helm("upgrade", "--install", NAME, CHART, *flags, kubeconfig=api.kubeconfig, replicas=replicas)
+        assert done.returncode == 0, done.stderr
+    objects = render(replicas=2, drain={"ordinals": [2]})
+    spec = objects["StatefulSet", NAME]["spec"]["volumeClaimTemplates"][0]["spec"]
+    for name in f"data-{NAME}-1", f"data-{NAME}-2", f"data-{NAME}-other-4":
+        claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}}
+        api.create(claim | {"spec": spec}, namespace)
+    drain = f"{jobs}/{NAME}-drain-2"
+    api.create(objects["Job", f"{NAME}-drain-2"] | {"metadata": {"name": f"{NAME}-drain-2"}}, namespace)
+    api.complete_job(drain)
+    earlier = api.request("GET", drain)
+
+    def new_drain():
+        job = api.request("GET", drain)
+        return job and job["metadata"]["uid"] != earlier["metadata"]["uid"] and job
+
+    with ThreadPoolExecutor() as pool:
+        rollback = pool.submit(helm, "rollback", NAME, 1, *flags, kubeconfig=api.kubeconfig)
+        hook = eventually(lambda: api.request("GET", f"{jobs}/{NAME}-rollback") or rollback.done())
+        assert not rollback.done(), rollback.result()
+        api.create({"apiVersion": "batch/v1", "kind": "Job"} | as_new(hook), namespace, dryRun="All")
+
+        # The kubelet's part: the hook runs with its own account, and no more rights than that has.
+        pod = hook["spec"]["template"]["spec"]
+        token = api.request("POST", f"{core}/serviceaccounts/{pod['serviceAccountName']}/token", json={})
+        files = api.request("GET", f"{core}/configmaps/{NAME}-rollback")["data"]
+        files |= {"token": token["status"]["token"], "ca.crt": api.authority.read_text()}
+        for name, text in files.items():
+            (tmp_path / name).write_text(text)
+        [container] = pod["containers"]
+        script = container["command"][1].replace(container["volumeMounts"][0]["mountPath"], str(tmp_path))
+        variables = environment(KUBERNETES_SERVICE_HOST="127.0.0.1", KUBERNETES_SERVICE_PORT=str(api.port))
+        command = [sys.executable, script, *container["args"]]
+        finder = pool.submit(subprocess.check_output, command, env=variables, text=True, timeout=60)
+        started = eventually(lambda: new_drain() or (finder.done() and finder.result()))
+        assert as_new(started)["spec"] == as_new(earlier)["spec"] and not finder.done()
+        api.complete_job(drain)
+        assert finder.result() == f"started {NAME}-drain-2\n"
+        api.complete_job(f"{jobs}/{NAME}-rollback")
+        assert rollback.result().returncode == 0, rollback.result().stderr
+    assert api.request("GET", f"{core}/serviceaccounts/{NAME}-rollback") is None
+
+
+def as_new(job):
+    """Its pod, without what the API server added to tie the two together."""
+    return {"metadata": {"name": "copy"}, "spec": {"template": {"spec": job["spec"]["template"]["spec"]}}}
+
+
+def test_nested_settings_reach_the_program(tmp_path):
+    settings = {
+        "retry_rules": [
+            {"name": 'poll "<é>" \\*', "retryable": False},
+            {"attribute": "a.b", "key": "job.id"},
+        ],
+        "status_rules": [{"attribute": "error.type", "value": "CacheMiss", "status": "ok"}],
+        "headers": {"x-team.name": "a=b"},
+    }
+    objects = render(settings=settings | {"settle": None})
+    written = tomllib.loads(objects["ConfigMap", NAME]["data"]["settings.toml"])
+    assert {key: written[key] for key in settings} == settings and "settle" not in written
+    pod = chart.replica(objects, 0, tmp_path)
+    read = parse(COMMANDS, pod.arguments)[1].settings(GraphSettings)
+    assert (len(read.retry_rules), len(read.status_rules)) == (2, 1)
+
+
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="needs IPv6")
+def test_probes_and_routers_reach_a_replica_over_ipv4_and_ipv6(backend, tmp_path):
+    pod = chart.replica(render(endpoint=backend.url), 0, tmp_path)
+    listeners = [word for word in pod.container["args"] if word.startswith(("--admin", "--grpc"))]
+    with held_port() as admin, held_port() as grpc:
+        moved = [word.replace(":9464", f":{admin}").replace(":4317", f":{grpc}") for word in listeners]
+        replica = Replica(*pod.arguments, *moved, **pod.variables)
+        try:
+            for host in "127.0.0.1", "[::1]":
+                assert httpx.get(f"http://{host}:{admin}/readyz", trust_env=False).status_code == 200
+                socket.create_connection((host.strip("[]"), grpc)).close()
+        finally:
+            assert replica.stop() == 0
 
 
 def test_scaling_restarts_no_replica_and_a_new_replica_version_no_router():

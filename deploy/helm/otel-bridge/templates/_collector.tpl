@@ -20,12 +20,32 @@
 {{- if or (hasKey $own $key) (has $key (list "grpc" "http" "admin" "kafka_instance" "kafka_options")) }}
 {{- fail (printf "the chart sets %s: take it out of settings" $key) }}
 {{- end }}
-{{- if kindIs "map" $value }}
-{{- fail (printf "settings.%s must be text, a number, a switch or a list" $key) }}
-{{- end }}
 {{- end }}
 {{- range $key, $value := mergeOverwrite (dict "log_format" "json") .Values.settings $own }}
-{{ $key }} = {{ toJson $value }}
+{{- if not (kindIs "invalid" $value) }}
+{{ $key }} = {{ include "otel-bridge.toml" $value }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* A value as TOML, on one line. It differs from JSON in its tables, and in having no null. */}}
+{{- define "otel-bridge.toml" -}}
+{{- $parts := list }}
+{{- if kindIs "map" . }}
+{{- range $key, $value := . }}
+{{- if not (kindIs "invalid" $value) }}
+{{- $parts = append $parts (printf "%s = %s" (toJson $key) (include "otel-bridge.toml" $value)) }}
+{{- end }}
+{{- end }}
+{{- printf "{%s}" (join ", " $parts) }}
+{{- else if kindIs "slice" . }}
+{{- range . }}
+{{- if kindIs "invalid" . }}{{ fail "a list in settings has an empty item" }}{{ end }}
+{{- $parts = append $parts (include "otel-bridge.toml" .) }}
+{{- end }}
+{{- printf "[%s]" (join "," $parts) }}
+{{- else }}
+{{- toJson . }}
 {{- end }}
 {{- end }}
 
@@ -63,13 +83,17 @@
 {{ include "otel-bridge.items" .Values.extraEnv }}
 {{- end }}
 
-{{/* What the containers of a replica and of a drain job have in common. */}}
-{{- define "otel-bridge.container" -}}
+{{- define "otel-bridge.image" -}}
 image: {{ printf "%s:%s" .Values.image.repository (default .Chart.AppVersion .Values.image.tag) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
-resources: {{- toYaml .Values.resources | nindent 2 }}
 {{ include "otel-bridge.containerSecurity" . }}
+{{- end }}
+
+{{/* What the containers of a replica and of a drain job have in common. */}}
+{{- define "otel-bridge.container" -}}
+{{ include "otel-bridge.image" . }}
+resources: {{- toYaml .Values.resources | nindent 2 }}
 volumeMounts:
   - {name: data, mountPath: /var/lib/otel-bridge}
   - {name: settings, mountPath: /etc/otel-bridge, readOnly: true}

@@ -27,33 +27,5 @@
 
 {{- range uniq $ordinals }}
 ---
-apiVersion: batch/v1
-kind: Job
-metadata:
-  name: {{ $name }}-drain-{{ . }}
-  namespace: {{ $.Release.Namespace | quote }}
-  labels: {{- include "otel-bridge.labels" (list $ "drain") | nindent 4 }}
-  annotations:
-    helm.sh/hook: post-install,post-upgrade
-    helm.sh/hook-delete-policy: before-hook-creation
-spec:
-  # The first try may find the replica still stopping.
-  backoffLimit: {{ int $.Values.drain.retries }}
-  template:
-    metadata:
-      labels: {{- include "otel-bridge.labels" (list $ "drain") | nindent 8 }}
-      annotations: {{ toJson $.Values.podAnnotations }}
-    spec:
-      {{- include "otel-bridge.pod" (list $ $.Values) | nindent 6 }}
-      restartPolicy: Never
-      containers:
-        - name: drain
-          {{- include "otel-bridge.container" $ | nindent 10 }}
-          args: [drain, --config=/etc/otel-bridge/settings.toml]
-          env:
-            {{- include "otel-bridge.variables" $ | nindent 12 }}
-      volumes:
-        - name: data
-          persistentVolumeClaim: {claimName: {{ $prefix }}{{ . }}}
-        {{- include "otel-bridge.volumes" $ | nindent 8 }}
+{{ include "otel-bridge.drainJob" (list $ .) }}
 {{- end }}

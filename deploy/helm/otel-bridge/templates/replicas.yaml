@@ -41,9 +41,10 @@ spec:
           args:
             - collect
             - --config=/etc/otel-bridge/settings.toml
+            # Both take IPv4 and IPv6, whichever the pod has.
             - --grpc={{ ternary "0.0.0.0:4317" "off" $isRouting }}
             - --http=off
-            - --admin=0.0.0.0:9464
+            - --admin=[::]:9464
           env:
             {{- if not $isRouting }}
             - name: OTEL_BRIDGE_KAFKA_INSTANCE
