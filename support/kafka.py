@@ -36,6 +36,8 @@ sasl.enabled.mechanisms=PLAIN
 listener.name.sasl_plaintext.plain.sasl.jaas.config=\
 org.apache.kafka.common.security.plain.PlainLoginModule required user_bridge="{password}";
 log.dirs={data}
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+allow.everyone.if.no.acl.found=true
 auto.create.topics.enable=false
 offsets.topic.replication.factor=1
 offsets.topic.num.partitions=1
@@ -109,6 +111,18 @@ class Broker:
         admin = self._admin()
         topic = _library().admin.NewTopic(name, partitions, 1, config=config or {})
         admin.create_topics([topic])[name].result(60)
+
+    def delete_before(self, topic, offset):
+        """What retention does to partition 0."""
+        admin = self._admin()
+        for answer in admin.delete_records([_library().TopicPartition(topic, 0, offset)]).values():
+            answer.result(60)
+
+    def deny_groups(self, prefix):
+        admin = self._admin()
+        rule = "GROUP", prefix, "PREFIXED", "User:*", "*", "ALL", "DENY"
+        for answer in admin.create_acls([_library().admin.AclBinding(*rule)]).values():
+            answer.result(60)
 
     def client_options(self):
         return {"bootstrap.servers": self.address, "enable.metrics.push": False, "log_level": 0}

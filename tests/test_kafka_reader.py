@@ -5,12 +5,9 @@ import sys
 
 import pytest
 
-from collector.kafka.batch import Partition
 from collector.kafka.buffers import PartitionBuffers
 from collector.kafka.claims import MAX_CLAIMS, Claim, Position, Verdict
 from collector.kafka.gaps import Gaps
-from collector.kafka.group import Unanswered
-from collector.kafka.reader import Reader
 from collector.kafka.recovery import resolve_outside_group
 from collector.kafka.settings import KafkaSettings
 from collector.kafka.staging import Staging
@@ -19,85 +16,8 @@ from otel_bridge import configuration
 from otel_bridge.errors import BridgeError, SettingError
 from support import otlp
 from support.graphs import graphs_of, only_graph
+from support.kafka_in_memory import EPOCH, LOGS, SPANS, TICK, Kafka, Member
 from support.program import environment
-
-SPANS, LOGS = Partition("spans", 0), Partition("logs", 0)
-EPOCH = 1_000_000.0
-TICK = 0.25
-
-
-class Kafka:
-    def __init__(self):
-        self.messages = {SPANS: [], LOGS: []}
-        self.committed = dict.fromkeys(self.messages, Position(-1))
-
-    def write(self, partition, *items, at=0):
-        key = items[0].trace_id.hex().encode()
-        self.messages[partition].append((EPOCH + at, key, otlp.request(*items)))
-
-
-class Member:
-    """A replica, and its side of the group. `visible` bounds how far each partition can be fetched."""
-
-    def __init__(self, kafka, bench):
-        self.kafka, self.bench = kafka, bench
-        self.visible, self.commit_fault, self.is_away, self.is_listed = {}, None, False, False
-        self._join()
-
-    def _join(self):
-        self.staging = Staging(self.bench.pipeline)
-        self.reader = Reader(self.bench.pipeline, self.staging, self, "spans", 1 << 20, self._wall)
-        self.assign(SPANS, LOGS)
-
-    def _wall(self):
-        return EPOCH + self.bench.now
-
-    def assign(self, *partitions):
-        self.buffers = PartitionBuffers(partitions)
-        self._next = {partition: max(0, self.kafka.committed[partition].offset) for partition in partitions}
-
-    def crash(self):
-        self.bench.restart()
-        self.commit_fault = None
-        self._join()
-
-    def run(self, seconds):
-        for _ in range(round(seconds / TICK)):
-            try:
-                self.reader.step()
-            except Unanswered:
-                assert self.is_away or self.commit_fault
-            self.bench.advance(TICK)
-        self.bench.deliver()
-
-    def fetch(self, paused):
-        for partition in self._next.keys() - paused:
-            fetchable = self.kafka.messages[partition][: self.visible.get(partition)]
-            for offset in range(self._next[partition], len(fetchable)):
-                self.buffers.add(partition, offset, *fetchable[offset])
-            self._next[partition] = len(fetchable)
-            self.buffers.reached(partition, len(fetchable))
-
-    def ends(self, partitions):
-        return self._answer({partition: len(self.kafka.messages[partition]) for partition in partitions})
-
-    def positions(self, partitions):
-        return self._answer({partition: self.kafka.committed[partition] for partition in partitions})
-
-    def commit(self, positions):
-        fault = self.commit_fault if self.staging.staged else None
-        if fault != "refused":
-            self.kafka.committed |= {p: Position.read(at.offset, at.metadata) for p, at in positions.items()}
-        if fault:
-            raise Unanswered(fault)
-
-    def is_member(self):
-        return self.is_listed
-
-    def _answer(self, answer):
-        if self.is_away:
-            raise Unanswered("the broker is away")
-        return answer
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from collector.cli.signals import hangups, stop_event, until_stopped
 from collector.cli.tuning import tune_process
 from collector.kafka.recovery import recover_staged, warn_of_staged
 from collector.kafka.settings import KafkaSettings
+from collector.kafka.takeover import take_over
 from collector.local.settings import ServerSettings
 from collector.pipeline.drain import ExitSettings, drain
 from collector.pipeline.wiring import Options, Pipeline
@@ -66,6 +67,7 @@ def run(given: Given) -> int:
             running.callback(source.stop)
             monitor.registry.register(source)
             status.lines.append(f"reading Kafka at {kafka.kafka} in the group {kafka.kafka_group}")
+            status.lines.append(f"marking what is undelivered in the group {source.marks_group}")
         else:
             warn_of_staged(pipeline)
         for line in (*status.lines, f"state is in {directory}", "ready"):
@@ -77,6 +79,8 @@ def run(given: Given) -> int:
         logger.info("stopping")
         if source:
             source.stop(leave=on_exit.drain_on_exit)
+            if on_exit.drain_on_exit:
+                take_over(pipeline, kafka, on_exit.give_up_after)
         # Before the receivers close, so that no wait runs out while senders cannot reach us.
         pipeline.engine.stop()
         if on_exit.drain_on_exit:

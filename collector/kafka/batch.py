@@ -34,7 +34,7 @@ class Fault(msgspec.Struct, array_like=True):
 
 
 class Batch(msgspec.Struct, array_like=True):
-    """Stored field by field: changing it changes the store's format version."""
+    """Stored field by field, so it may gain fields only at its end."""
 
     topic: str
     number: int
@@ -49,6 +49,10 @@ class Batch(msgspec.Struct, array_like=True):
     received: int = 0
     unaddressed: int = 0
     by_trace: dict[bytes, list[Group]] = {}
+    # The time of the first message.
+    written: float = 0.0
+    # Each message's offset, with each trace in it.
+    offsets: list[tuple[int, bytes]] = []
 
     @property
     def partition(self) -> Partition:
@@ -78,6 +82,7 @@ class Batch(msgspec.Struct, array_like=True):
         is_keyed = True
         for trace_id, groups in request.by_trace.items():
             self.by_trace.setdefault(trace_id, []).extend(groups)
+            self.offsets.append((message.offset, trace_id))
             is_keyed &= message.key in (trace_id.hex().encode(), trace_id)
         self.unkeyed += not is_keyed
         return size

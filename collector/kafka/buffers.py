@@ -61,6 +61,10 @@ class PartitionBuffers:
         buffer.next = offset
         buffer.catch_up()
 
+    def finish(self, partition: Partition) -> None:
+        """No more of it will be added, so the others need not wait for it."""
+        self._buffers[partition].fetched_until = math.inf
+
     def saw_ends(self, ends: Mapping[Partition, int], asked_at: float) -> None:
         for partition, end in ends.items():
             buffer = self._buffers[partition]

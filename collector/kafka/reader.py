@@ -1,4 +1,4 @@
-"""Moves messages from Kafka to the store: claim, stage, commit, admit. A crash may come between any two."""
+"""Moves messages from Kafka to the store: claim, stage, mark, commit, admit. It may crash between any two."""
 
 import math
 import time
@@ -8,38 +8,22 @@ from collector.kafka.batch import Batch, Partition
 from collector.kafka.buffers import PartitionBuffers
 from collector.kafka.claims import Position
 from collector.kafka.group import Group, Unanswered
-from collector.kafka.staging import Staged, Staging
-from collector.otlp.requests import LOG_RECORDS, TRACES
+from collector.kafka.parts import Parts
+from collector.kafka.staging import Staged
 from collector.pipeline.backpressure import Busy
-from collector.pipeline.wiring import Pipeline
-from collector.storage.traces import Traces
 
-_ROUND_BYTES = 4 << 20
-_ROUND_MESSAGES = 20_000
 _ASK_ENDS_SECONDS = 0.25
 # A member that does not fetch takes no part in rebalances.
 _FETCH_AT_LEAST_SECONDS = 1.0
-# How far the wait clock may run ahead of what has been read.
-_CLOCK_LEAD_SECONDS = 0.5
-# Placing is behind when a trace has been due for this long.
-_BEHIND_SECONDS = 1.0
 
 
 class Reader:
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        staging: Staging,
-        group: Group,
-        spans_topic: str,
-        max_request: int,
-        wall: Callable[[], float] = time.time,
-    ) -> None:
-        self._pipeline = pipeline
-        self._staging = staging
+    def __init__(self, parts: Parts, group: Group, wall: Callable[[], float] = time.time) -> None:
+        self._pacer = parts.pacer
+        self._staging = parts.staging
+        self._rereader = parts.rereader
+        self._publisher = parts.publisher
         self._group = group
-        self._spans_topic = spans_topic
-        self._max_request = max_request
         self._wall = wall
         # Replaced whole, so any thread may read them.
         self.lags: dict[Partition, int] = {}
@@ -48,7 +32,6 @@ class Reader:
         self._fetched_at = -math.inf
         self._positions: dict[Partition, Position] | None = None
         self._reset(None)
-        pipeline.clock.allow(0, _CLOCK_LEAD_SECONDS)
 
     @property
     def partitions(self) -> list[Partition]:
@@ -57,10 +40,19 @@ class Reader:
     def step(self) -> None:
         """One round. Whatever it raises, the next one goes on from where this one stopped."""
         is_due = not 0 <= self._wall() - self._fetched_at < _FETCH_AT_LEAST_SECONDS
-        if is_due or not (self._buffers and self._buffers.has_ready() and self._can_take()):
+        has_ready = self._buffers and self._buffers.has_ready() and self._pacer.can_take()
+        if is_due or not (has_ready or self._rereader.left):
             self._fetch()
-        if not (buffers := self._buffers):
-            return
+        self._publisher.refresh_if_due(
+            {p: position.offset for p, position in (self._positions or {}).items()}
+        )
+        # These are older than any new message, which may belong to the same traces.
+        if self._rereader.left:
+            self._rereader.step()
+        elif self._buffers:
+            self._read(self._buffers)
+
+    def _read(self, buffers: PartitionBuffers) -> None:
         if self._positions is None:
             found = self._group.positions(sorted({*buffers.partitions, *self._staging.staged}))
             self._staging.resolve(found, is_final=True)
@@ -80,7 +72,7 @@ class Reader:
         # Out of the buffers, and not staged yet.
         self._batches: dict[Partition, Batch] = {}
         self._asked_ends_at = -math.inf
-        self._counted_until: float | None = None
+        self._pacer.restart_wait_clock()
         self.lags, self.paused = {}, set()
 
     def _fetch(self) -> None:
@@ -92,16 +84,10 @@ class Reader:
             if self._group.buffers is not self._buffers:
                 self._reset(self._group.buffers)
 
-    def _can_take(self) -> bool:
-        due = Traces(self._pipeline.store).next_due()
-        is_behind = due is not None and due < self._pipeline.clock.now() - _BEHIND_SECONDS
-        # What cannot be placed soon is safer in Kafka than on our disk.
-        return not (self._pipeline.backpressure.refusal or is_behind)
-
     def _take(self, buffers: PartitionBuffers, positions: dict[Partition, Position]) -> None:
-        if not self._staging.staged and self._can_take():
+        if not self._staging.staged and self._pacer.can_take():
             try:
-                self._batches = self._batches or self._gather(buffers)
+                self._batches = self._batches or self._pacer.gather(buffers)
             except Exception:
                 # Messages have left the buffers, and a later commit would pass over them.
                 self._group.rejoin()
@@ -111,24 +97,13 @@ class Reader:
                 self._stage(positions)
         if staged := self._staging.staged:
             reached = {p: Position(entry.batch.end, positions[p].claims) for p, entry in staged.items()}
+            self._publisher.cover_staged()
             self._group.commit(reached)
             positions.update(reached)
             self._staging.resolve(positions, is_final=False)
-        if not self._batches:
-            self._advance_wait_clock(min(buffers.taken_until(), self._wall()))
-
-    def _gather(self, buffers: PartitionBuffers) -> dict[Partition, Batch]:
-        batches: dict[Partition, Batch] = {}
-        largest = self._pipeline.store.budget.largest_commit
-        bytes_left = min(_ROUND_BYTES, largest // 2)
-        for number, (partition, message) in enumerate(buffers.ready(), 1):
-            if partition not in batches:
-                signal = TRACES if partition.topic == self._spans_topic else LOG_RECORDS
-                batches[partition] = Batch(*partition, signal.number, message.offset)
-            bytes_left -= batches[partition].add(message, self._max_request, largest)
-            if bytes_left <= 0 or number == _ROUND_MESSAGES:
-                break
-        return batches
+        if not self._batches and math.isfinite(until := min(buffers.taken_until(), self._wall())):
+            self._pacer.advance_wait_clock(until)
+            self.taken_until = until
 
     def _stage(self, positions: dict[Partition, Position]) -> None:
         claimed = {p: positions[p].claimed(self._staging.owner, b.first) for p, b in self._batches.items()}
@@ -137,13 +112,6 @@ class Reader:
             positions.update(new)
         self._staging.stage([Staged(batch, claimed[p].claims[-1]) for p, batch in self._batches.items()])
         self._batches = {}
-
-    def _advance_wait_clock(self, taken_until: float) -> None:
-        """A trace counts as idle only up to the time to which every partition has been read."""
-        if math.isfinite(taken_until):
-            if self._counted_until is not None:
-                self._pipeline.clock.allow(max(0, taken_until - self._counted_until), _CLOCK_LEAD_SECONDS)
-            self._counted_until = self.taken_until = taken_until
 
     def _refresh_end_offsets(self, buffers: PartitionBuffers, positions: dict[Partition, Position]) -> None:
         now = self._wall()

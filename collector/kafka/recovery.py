@@ -8,6 +8,7 @@ from collector.kafka.group import Group, Unanswered
 from collector.kafka.settings import KafkaSettings
 from collector.kafka.staging import Staging
 from collector.pipeline.wiring import Pipeline
+from collector.storage.staged import InheritedMarks
 from otel_bridge.errors import BridgeError, SettingError
 from otel_bridge.log import logger
 
@@ -17,6 +18,8 @@ _RETRY_SECONDS = 1.0
 def warn_of_staged(pipeline: Pipeline) -> None:
     if messages := Staging(pipeline).messages:
         logger.warning("%d messages from Kafka stay staged until kafka is set again", messages)
+    if InheritedMarks(pipeline.store).all():
+        logger.warning("what a lost data directory left in Kafka stays unread until kafka is set again")
 
 
 def recover_staged(pipeline: Pipeline, settings: KafkaSettings, give_up_after: float) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 from otel_bridge.configuration import setting, text
 from otel_bridge.errors import SettingError
 
+# Long enough for a replica to be started again on another node.
+SESSION_TIMEOUT_MS = 120_000
 # librdkafka's options that the guarantees rest on, or that have a setting of their own.
 _OURS = {
     "bootstrap.servers": "use kafka",
@@ -47,7 +49,7 @@ class KafkaSettings:
     kafka: str | None = setting(None, text, "Kafka brokers to read from, as HOST:PORT,HOST:PORT")
     kafka_group: str = setting("otel-bridge", text, "the consumer group that replicas share")
     kafka_instance: str | None = setting(
-        None, name, "this replica's name in the group; by default one that is kept in data-dir"
+        None, name, "this replica's name in Kafka; by default it follows from the host and data-dir"
     )
     kafka_spans_topic: str = setting("otlp_spans", name, "the topic of spans")
     kafka_logs_topic: str = setting("otlp_logs", name, "the topic of log records")
@@ -58,3 +60,8 @@ class KafkaSettings:
     def __post_init__(self) -> None:
         if self.kafka_spans_topic == self.kafka_logs_topic:
             raise SettingError("kafka-spans-topic and kafka-logs-topic must differ")
+
+    @property
+    def session_timeout(self) -> float:
+        given = dict(self.kafka_options).get("session.timeout.ms", "")
+        return (int(given) if given.isdecimal() else SESSION_TIMEOUT_MS) / 1000

@@ -35,6 +35,9 @@ def repair(sql: sqlite3.Connection, incomplete: set[str]) -> list[str]:
         losses.append("some traces are forgotten: their further spans will form new graphs")
     if _drop_undecodable(sql, "staged", object) or ("staged" in incomplete and counters.kafka.messages):
         losses.append("up to one batch of each Kafka partition was lost before it was counted")
+    if _drop_undecodable(sql, "inherited", object):
+        losses.append("some Kafka messages that were to be read again will not be")
+    _repair_undelivered(sql)
 
     for signal, noun in zip(SIGNALS, ("spans", "log records"), strict=True):
         items, left = signal.counters(counters), signal.counters(found)
@@ -135,6 +138,15 @@ def _repair_ledgers(sql: sqlite3.Connection, found: StoreCounters, incomplete: s
         (TRACE_ROW_BYTES,),
     ).fetchone()
     return bool(dropped or incomplete & {"traces", "ledgers"})
+
+
+def _repair_undelivered(sql: sqlite3.Connection) -> None:
+    """A message whose trace has nothing left to deliver would hold its partition's mark back for ever."""
+    sql.execute("DELETE FROM trace_entries WHERE entry NOT IN (SELECT id FROM outbox)")
+    sql.execute(
+        """DELETE FROM undelivered WHERE trace NOT IN (SELECT trace FROM trace_entries)
+           AND trace NOT IN (SELECT id FROM traces WHERE due IS NOT NULL)"""
+    )
 
 
 def _drop_undecodable(sql: sqlite3.Connection, table: str, kind: type) -> int:

@@ -56,7 +56,7 @@ class Undelivered:
             self.track()
 
     def track(self) -> None:
-        for trigger in _TRIGGERS:
+        for trigger in () if self.is_tracking else _TRIGGERS:
             self._store.run(trigger)
         self.is_tracking = True
 

@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from collector.kafka.connecting import connect
+from collector.kafka.connecting import connect, connect_to_marks
+from collector.kafka.parts import Parts
 from collector.kafka.reader import Reader
 from collector.kafka.settings import KafkaSettings
-from collector.kafka.staging import Staging
 from otel_bridge.log import ThrottledLog
 from support import otlp
 from support.faults.rig import Server
@@ -165,15 +165,18 @@ def test_back_pressure_pauses_partitions_and_loses_nothing(broker, collect, tmp_
     assert [len(graph.steps) for graph in graphs.values()] == [4] * len(traces)
 
 
-def group_of(topics, owner):
+def settings_of(topics):
     quick = {
         "session.timeout.ms": 3000,
         "heartbeat.interval.ms": 300,
         "topic.metadata.refresh.interval.ms": 500,
     }
     options = tuple((key, str(value)) for key, value in quick.items())
-    settings = KafkaSettings(topics.broker.address, topics.group, None, topics.spans, topics.logs, options)
-    return connect(settings, owner, ThrottledLog())
+    return KafkaSettings(topics.broker.address, topics.group, None, topics.spans, topics.logs, options)
+
+
+def group_of(topics, owner):
+    return connect(settings_of(topics), owner, ThrottledLog())
 
 
 class Mislaying:
@@ -207,7 +210,7 @@ def offsets_fetched(group, last):
 
 
 def test_a_rebalance_within_one_fetch_skips_no_message(broker, monkeypatch):
-    monkeypatch.setattr("collector.kafka.client._FETCH_SECONDS", 1.5)
+    monkeypatch.setattr("collector.kafka.client.FETCH_SECONDS", 1.5)
     topics = broker.topics(1, 0)
     topics.produce(*[(topics.spans, KEY, WHOLE_TRACE)] * 3)
     group = group_of(topics, "reader")
@@ -239,7 +242,9 @@ class Crash(Exception):
 
 def crash_around_commit(collector, topics, *, lands):
     """Leaves the store as a SIGKILL would, just before or just after the commit of a staged batch."""
-    staging = Staging(collector.pipeline)
+    marks = connect_to_marks(settings_of(topics), collector.directory, ThrottledLog())
+    parts = Parts(collector.pipeline, marks, topics.spans, 1 << 20)
+    staging = parts.staging
     group = group_of(topics, staging.owner)
     commit = group.commit
 
@@ -250,7 +255,7 @@ def crash_around_commit(collector, topics, *, lands):
             raise Crash
 
     group.commit = fatal_commit
-    reader = Reader(collector.pipeline, staging, group, topics.spans, 1 << 20)
+    reader = Reader(parts, group)
     with pytest.raises(Crash):
         eventually(reader.step)
     group.close(leave=False)

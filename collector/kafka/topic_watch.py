@@ -1,20 +1,18 @@
-"""Reports topics that are compacted: of a trace's messages, which share a key, Kafka keeps the last."""
+"""Reads the topics' retention, and reports compaction, which keeps only the last message of each trace."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from confluent_kafka import admin
-
+from collector.kafka.librdkafka import admin
 from otel_bridge.log import logger
-
-_admin: Any = admin
 
 _CHECK_EVERY_SECONDS = 300.0
 _ANSWER_SECONDS = 30.0
 
 
-class CompactionWatch:
+class TopicWatch:
     """Reading goes on all the same, since compaction takes the more the longer messages stay unread."""
 
     def __init__(self, new_client: Callable[[], Any], redacted: Callable[[object], str]) -> None:
@@ -23,6 +21,8 @@ class CompactionWatch:
         self._answers: dict[Any, Any] = {}
         self._asked_at: dict[str, float] = {}
         self._unchecked: set[str] = set()
+        # In seconds, by topic. Replaced whole, so any thread may read it.
+        self.retention: dict[str, float] = {}
 
     def poll(self, topics: Sequence[str]) -> None:
         """Never waits for Kafka."""
@@ -38,12 +38,16 @@ class CompactionWatch:
         if due := {t for t in topics if t not in asked_at or now - asked_at[t] >= _CHECK_EVERY_SECONDS}:
             asked_at.update(dict.fromkeys(due, now))
             self._client = self._new_client()
-            resources = [_admin.ConfigResource("topic", topic) for topic in due]
+            resources = [admin.ConfigResource("topic", topic) for topic in due]
             self._answers = self._client.describe_configs(resources, request_timeout=_ANSWER_SECONDS)
 
     def _report(self, topic: str, answer: Any) -> None:
         error = answer.exception()
-        policy = None if error else answer.result().get("cleanup.policy")
+        config = {} if error else answer.result()
+        if (kept := config.get("retention.ms")) and kept.value:
+            seconds = int(kept.value) / 1000
+            self.retention = self.retention | {topic: math.inf if seconds < 0 else seconds}
+        policy = config.get("cleanup.policy")
         if policy and "compact" in (policy.value or ""):
             logger.error(
                 "the Kafka topic %s is compacted, so Kafka deletes all but the last message of each trace, "
