@@ -9,7 +9,7 @@ PACKAGE := pyproject.toml $(wildcard otel_bridge/native/*.pyx otel_bridge/native
 PYTEST_WITH_TOOLS = REQUIRE_TOOLS=1 $(BIN)/pytest
 
 .PHONY: run test test-install test-interop test-browser test-cluster test-sampling test-stores fault-run \
-	fault-run-short fuzz lint benchmark benchmark-stores install-checks
+	fault-run-short fault-run-kafka fuzz lint benchmark benchmark-stores install-checks
 
 run: .venv/with-test
 	$(BIN)/otel-bridge collect $(ARGS)
@@ -45,6 +45,9 @@ fault-run: .venv/with-test
 
 fault-run-short: .venv/with-test
 	$(BIN)/python -m faults --short $(ARGS)
+
+fault-run-kafka: .venv/with-kafka .tools/kafka/installed
+	LOST_DISKS=10 $(PYTEST_WITH_TOOLS) -s tests/cluster/test_kafka_lost_disks.py -k in_turn $(ARGS)
 
 fuzz: .venv/with-fuzz
 	for target in protobuf json repair native; do \

@@ -34,6 +34,8 @@ KAFKA = {
     "options": {"session.timeout.ms": 1200000},
 }
 MODES = {"plain": {}, "routing": WITH_SECRETS, "kafka": WITH_SECRETS | {"mode": "kafka", "kafka": KAFKA}}
+EPHEMERAL = {"mode": "kafka", "kafka": {"brokers": ["kafka.test:9092"]}, "volume": {"ephemeral": True}}
+MODES["ephemeral"] = MODES["kafka"] | {"volume": {"ephemeral": True}}
 
 
 @pytest.fixture(scope="module")
@@ -79,16 +81,35 @@ def test_scaling_down_leaves_the_ring_first_and_then_drains_the_volume(api):
     assert jobs(upgrade("--dry-run=server", replicas=3)) == [f"{NAME}-drain-3"]
 
 
-def test_a_rollback_to_fewer_replicas_drains_volumes_made_since(api, tmp_path):
-    namespace = api.restricted_namespace("rollback")
+def test_on_ephemeral_disks_a_removed_replica_is_drained_and_can_be_added_again(api):
+    namespace = api.restricted_namespace("removing")
+
+    def drains(replicas, *flags):
+        command = "upgrade", "--install", NAME, CHART, "--namespace", namespace, "--output=json", *flags
+        outcome = helm(*command, kubeconfig=api.kubeconfig, replicas=replicas, **EPHEMERAL)
+        assert outcome.returncode == 0, outcome.stderr
+        return [h["name"] for h in json.loads(outcome.stdout)["hooks"] if "post-upgrade" in h["events"]]
+
+    assert drains(4) == []
+    # With no kubelet, a job would never end.
+    assert drains(2, "--no-hooks") == [f"{NAME}-drain-2", f"{NAME}-drain-3"]
+    assert drains(3, "--no-hooks") == [f"{NAME}-drain-3"]
+    replicas = api.request("GET", f"/apis/apps/v1/namespaces/{namespace}/statefulsets/{NAME}")
+    assert "volumeClaimTemplates" not in replicas["spec"]
+
+
+@pytest.mark.parametrize("values", [{}, EPHEMERAL], ids=["claims", "ephemeral"])
+def test_a_rollback_to_fewer_replicas_drains_volumes_made_since(api, tmp_path, values):
+    namespace = api.restricted_namespace(f"rollback-{len(values)}")
     core, jobs = f"/api/v1/namespaces/{namespace}", f"/apis/batch/v1/namespaces/{namespace}/jobs"
     flags = "--namespace", namespace
     for replicas in 2, 3:
-        done = helm("upgrade", "--install", NAME, CHART, *flags, kubeconfig=api.kubeconfig, replicas=replicas)
+        command = "upgrade", "--install", NAME, CHART, *flags
+        done = helm(*command, kubeconfig=api.kubeconfig, replicas=replicas, **values)
         assert done.returncode == 0, done.stderr
-    objects = render(replicas=2, drain={"ordinals": [2]})
-    spec = objects["StatefulSet", NAME]["spec"]["volumeClaimTemplates"][0]["spec"]
-    for name in f"data-{NAME}-1", f"data-{NAME}-2", f"data-{NAME}-other-4":
+    objects = render(replicas=2, drain={"ordinals": [2]}, **values)
+    spec = render()["StatefulSet", NAME]["spec"]["volumeClaimTemplates"][0]["spec"]
+    for name in () if values else (f"data-{NAME}-1", f"data-{NAME}-2", f"data-{NAME}-other-4"):
         claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}}
         api.create(claim | {"spec": spec}, namespace)
     drain = f"{jobs}/{NAME}-drain-2"
@@ -179,6 +200,7 @@ def test_scaling_restarts_no_replica_and_a_new_replica_version_no_router():
     [
         ({"endpoint": ""}, "set endpoint"),
         ({"mode": "kafka"}, "set kafka.brokers"),
+        ({"volume": {"ephemeral": True}}, "needs mode=kafka"),
         ({"replica": 2}, "replica"),
         ({"settings": {"drain_on_exit": True}}, "would split traces"),
         ({"settings": {"data_dir": "/elsewhere"}}, "the chart sets data_dir"),

@@ -28,6 +28,9 @@ image:
 imagePullSecrets: []
 
 volume:
+  # Kafka mode: use the node's disk, and no claims. A new pod reads again what the last left undelivered, so
+  # those traces may appear twice. Choose it at install: Kubernetes does not let it change.
+  ephemeral: false
   size: 10Gi
   # The cluster's default if empty. Use block storage, not a network file system.
   storageClass: ""

@@ -1,6 +1,6 @@
 """Starts a drain job for each volume that a rollback left without a replica, and waits for them.
 
-Usage: drain_removed.py CLAIM_PREFIX POD_COUNT. Beside it lie job.json, ca.crt and token.
+Usage: drain_removed.py RESOURCE NAME_PREFIX POD_COUNT. Beside it lie job.json, ca.crt and token.
 """
 
 import json
@@ -42,11 +42,11 @@ def has_completed(path: str) -> bool:
         time.sleep(1)
 
 
-def main(prefix: str, pod_count: int) -> None:
+def main(resource: str, prefix: str, pod_count: int) -> None:
     template = (HERE / "job.json").read_text()
     namespace = json.loads(template)["metadata"]["namespace"]
     jobs, started = f"/apis/batch/v1/namespaces/{namespace}/jobs", []
-    for claim in call("GET", f"/api/v1/namespaces/{namespace}/persistentvolumeclaims")["items"]:
+    for claim in call("GET", f"/api/v1/namespaces/{namespace}/{resource}")["items"]:
         ordinal = re.fullmatch(f"{re.escape(prefix)}([0-9]+)", claim["metadata"]["name"])
         if ordinal and int(ordinal[1]) >= pod_count and "deletionTimestamp" not in claim["metadata"]:
             job = json.loads(template.replace("@ORDINAL@", ordinal[1]))
@@ -61,4 +61,4 @@ def main(prefix: str, pod_count: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))

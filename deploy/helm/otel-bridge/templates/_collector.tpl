@@ -3,6 +3,9 @@
 {{- if .Values.settings.drain_on_exit }}
 {{- fail "settings.drain_on_exit would split traces at every restart; the chart drains removed replicas by itself" }}
 {{- end }}
+{{- if and .Values.volume.ephemeral (ne .Values.mode "kafka") }}
+{{- fail "volume.ephemeral needs mode=kafka: in routing mode a replica's disk has the only copy" }}
+{{- end }}
 {{- $own := dict "endpoint" (required "set endpoint to the backend's base URL" .Values.endpoint) }}
 {{- /* The volume's root belongs to root, so only a directory inside it can be made private. */}}
 {{- $_ := set $own "data_dir" "/var/lib/otel-bridge/data" }}
@@ -71,7 +74,7 @@
 {{- if $options }}['''{{ join "''', '''" $options }}''']{{ end }}
 {{- end }}
 
-{{/* A drain job needs Kafka too, to learn whether the replica's last commit took effect. */}}
+{{/* A drain job needs Kafka too, for the replica's last commit and its marks. */}}
 {{- define "otel-bridge.variables" -}}
 {{- include "otel-bridge.linkVariables" . }}
 {{- if eq .Values.mode "kafka" }}
@@ -93,7 +96,11 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{/* What the containers of a replica and of a drain job have in common. */}}
 {{- define "otel-bridge.container" -}}
 {{ include "otel-bridge.image" . }}
-resources: {{- toYaml .Values.resources | nindent 2 }}
+{{- $resources := deepCopy (default dict .Values.resources) }}
+{{- if .Values.volume.ephemeral }}
+{{- $resources = merge $resources (dict "requests" (dict "ephemeral-storage" .Values.volume.size)) }}
+{{- end }}
+resources: {{- toYaml $resources | nindent 2 }}
 volumeMounts:
   - {name: data, mountPath: /var/lib/otel-bridge}
   - {name: settings, mountPath: /etc/otel-bridge, readOnly: true}
@@ -105,6 +112,10 @@ volumeMounts:
 {{- end }}
 
 {{- define "otel-bridge.volumes" -}}
+{{- if .Values.volume.ephemeral -}}
+- name: data
+  emptyDir: {sizeLimit: {{ quote .Values.volume.size }}}
+{{ end -}}
 - name: settings
   configMap: {name: {{ include "otel-bridge.name" . }}}
 {{- with .Values.secrets.apiKey }}

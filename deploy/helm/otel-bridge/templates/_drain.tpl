@@ -27,11 +27,21 @@ spec:
           {{- include "otel-bridge.container" $root | nindent 10 }}
           args: [drain, --config=/etc/otel-bridge/settings.toml]
           env:
+            {{- if eq $root.Values.mode "kafka" }}
+            - {name: OTEL_BRIDGE_KAFKA_INSTANCE, value: {{ printf "%s-%v" $name $ordinal | quote }}}
+            {{- end }}
             {{- include "otel-bridge.variables" $root | nindent 12 }}
       volumes:
+        {{- if not $root.Values.volume.ephemeral }}
         - name: data
           persistentVolumeClaim: {claimName: data-{{ $name }}-{{ $ordinal }}}
+        {{- end }}
         {{- include "otel-bridge.volumes" $root | nindent 8 }}
+{{- end }}
+
+{{/* The kind of object, named data-NAME-ORDINAL, that outlasts a replica and shows that it needs a drain. */}}
+{{- define "otel-bridge.dataKind" -}}
+{{- if .Values.volume.ephemeral }}ConfigMap{{ else }}PersistentVolumeClaim{{ end }}
 {{- end }}
 
 {{/* Takes (list $ WEIGHT). */}}

@@ -17,7 +17,7 @@
 {{- $ordinals = append $ordinals (int .) }}
 {{- end }}
 {{- $prefix := printf "data-%s-" $name }}
-{{- range (lookup "v1" "PersistentVolumeClaim" .Release.Namespace "").items }}
+{{- range (lookup "v1" (include "otel-bridge.dataKind" .) .Release.Namespace "").items }}
 {{- $suffix := trimPrefix $prefix .metadata.name }}
 {{- $isOurs := and (hasPrefix $prefix .metadata.name) (regexMatch "^[0-9]+$" $suffix) }}
 {{- if and $isOurs (ge (atoi $suffix) $pods) (not .metadata.deletionTimestamp) }}

@@ -71,6 +71,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
       volumes: {{- include "otel-bridge.volumes" . | nindent 8 }}
+  {{- if not .Values.volume.ephemeral }}
   volumeClaimTemplates:
     - metadata:
         name: data
@@ -81,6 +82,21 @@ spec:
         {{- end }}
         resources:
           requests: {storage: {{ quote .Values.volume.size }}}
+  {{- end }}
+{{- if .Values.volume.ephemeral }}
+{{- range until (include "otel-bridge.podCount" . | int) }}
+---
+# It stays when its replica is removed, as a claim would, so that the drain finds that replica.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: data-{{ $name }}-{{ . }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- $labels | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep
+{{- end }}
+{{- end }}
 ---
 apiVersion: v1
 kind: Service

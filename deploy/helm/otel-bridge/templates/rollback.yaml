@@ -2,7 +2,8 @@
 A rollback renders nothing: it runs the hooks stored with the old revision, which knew no later volume.
 So this job finds the volumes when it runs. `lookup` is empty under `helm template`, which has no rollback.
 */}}
-{{- if lookup "v1" "PersistentVolumeClaim" .Release.Namespace "" }}
+{{- $kind := include "otel-bridge.dataKind" . }}
+{{- if lookup "v1" $kind .Release.Namespace "" }}
 {{- $name := printf "%s-rollback" (include "otel-bridge.name" .) }}
 ---
 apiVersion: v1
@@ -13,7 +14,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 {{ include "otel-bridge.rollbackMetadata" (list . 0) }}
 rules:
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list]}
+  - {apiGroups: [""], resources: [{{ lower $kind }}s], verbs: [list]}
   - {apiGroups: [batch], resources: [jobs], verbs: [create, get, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -49,7 +50,7 @@ spec:
           {{- include "otel-bridge.image" . | nindent 10 }}
           resources: {{- toYaml .Values.resources | nindent 12 }}
           command: [python, /etc/rollback/drain_removed.py]
-          args: [data-{{ include "otel-bridge.name" . }}-, {{ include "otel-bridge.podCount" . | quote }}]
+          args: [{{ lower $kind }}s, data-{{ include "otel-bridge.name" . }}-, {{ include "otel-bridge.podCount" . | quote }}]
           volumeMounts:
             - {name: rollback, mountPath: /etc/rollback, readOnly: true}
       volumes:
