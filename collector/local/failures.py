@@ -33,7 +33,7 @@ FILL = (
 )
 
 # Takes rows of (graph, first path, last path), and judges each failure in those ranges once.
-REMOVE_RETRIED = f"""DELETE FROM failures WHERE (graph, path, attempt) IN (
-    SELECT graph, path, attempt FROM ({{}}) CROSS JOIN failures
+REMOVE_RETRIED = f"""DELETE FROM failures WHERE rowid IN (
+    SELECT failures.rowid FROM ({{}}) CROSS JOIN failures
     ON graph = column1 AND path BETWEEN column2 AND column3
 ) AND {_WAS_RETRIED}"""

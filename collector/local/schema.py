@@ -83,8 +83,8 @@ MIGRATIONS = (
         path TEXT NOT NULL,
         attempt INTEGER NOT NULL,
         started_us INTEGER NOT NULL,
-        PRIMARY KEY (graph, path, attempt)
-    ) WITHOUT ROWID;
+        UNIQUE (graph, path, attempt)
+    );
     {";".join(failures.FILL)};
 
     CREATE TABLE services (
