@@ -6,12 +6,16 @@ import { GraphPage } from "./graph-page.js";
 import { shortcuts } from "./keys.js";
 import { ListPage } from "./list-page.js";
 import { showTrouble } from "./polling.js";
+import { RetriesPage } from "./retries-page.js";
 import { offerThemes } from "./theme.js";
 import { askForToken } from "./token-form.js";
 
 // The pages of the navigation, by the address's `page`. Each is built with its container and a signal that
 // aborts when it is left, and its `show` is given the address whenever that changes.
-const PAGES = new Map([["", { label: "Graphs", Page: ListPage }]]);
+const PAGES = new Map([
+  ["", { label: "Graphs", Page: ListPage }],
+  ["retries", { label: "Retries", Page: RetriesPage }],
+]);
 
 const byId = (id) => document.getElementById(id);
 let open = null;
