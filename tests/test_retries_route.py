@@ -226,13 +226,16 @@ def test_operations_past_the_bound_are_counted_as_one(served, report_of, monkeyp
     assert len(served.get("/v1/retries/operation", service="(other)", name="(other)")["traces"]) == 8
 
 
-def test_closed_graphs_are_counted_before_anyone_asks(served, monkeypatch):
+def test_with_no_reader_a_graph_is_counted_when_it_closes_and_again_once_it_is_quiet(served, monkeypatch):
     counted_ids, add = [], sums.add
     monkeypatch.setattr(sums, "add", lambda sql, ids, rows: (add(sql, ids, rows), counted_ids.append(ids)))
-    served.send(records.step(), records.closing(), records.step(trace=records.trace_id(2)))
+    closed, still_open, later = map(records.trace_id, (1, 2, 3))
+    served.send(records.step(trace=closed), records.closing(closed), records.step(trace=still_open))
     eventually(lambda: counted_ids == ["[1]"])
+    served.send(records.step(records.FIRST, closed), records.step(trace=later), records.closing(later))
+    eventually(lambda: counted_ids == ["[1]", "[3]"])
     served.now += 10
-    eventually(lambda: counted_ids == ["[1]", "[2]"])
+    eventually(lambda: counted_ids == ["[1]", "[3]", "[1,2]"])
 
 
 def test_a_reader_is_told_of_graphs_that_are_not_counted_yet(served, monkeypatch):

@@ -24,7 +24,7 @@ from otel_bridge.log import ThrottledLog
 
 FILE_NAME = "records.db"
 
-# A graph that is still open is counted once it has been quiet this long, or when a reader asks.
+# A graph is counted once it has had no record for this long, or when a reader asks.
 _QUIET_SECONDS = 10.0
 # A reader waits this long for graphs to be counted, and is told how many are left.
 _MOST_COUNTING_SECONDS = 0.25

@@ -43,7 +43,11 @@ class _Graph(NamedTuple):
 
 
 def count_some(database: Database, quiet_since: float, log: ThrottledLog) -> bool:
-    """Counts a few graphs that are closed or quiet, and says whether there were any."""
+    """Counts a few graphs, and says whether there were any.
+
+    A graph waits until it is quiet, or each record of a large one would have it read whole again.
+    Only its first count, if it is closed, does not wait.
+    """
     graphs = _choose(database.connection, quiet_since)
     if not graphs:
         return False
@@ -67,7 +71,9 @@ def count_some(database: Database, quiet_since: float, log: ThrottledLog) -> boo
 def _choose(sql: sqlite3.Connection, quiet_since: float) -> dict[int, _Graph]:
     (rows,) = sql.execute(
         """SELECT json_group_array(json_array(id, trace_id, sort_ms, attempt_count, json(tags))) FROM (
-            SELECT * FROM uncounted CROSS JOIN graphs ON id = graph WHERE closed OR received_at <= ? LIMIT ?
+            SELECT * FROM uncounted CROSS JOIN graphs ON id = graph
+            WHERE received_at <= ? OR closed AND NOT EXISTS (SELECT 1 FROM retry_shares WHERE graph = id)
+            LIMIT ?
         )""",
         (quiet_since, _GRAPHS_A_TRANSACTION),
     ).fetchone()
