@@ -133,18 +133,18 @@ class Findings:
                 self.examples[subject] = best[:EXAMPLES]
 
 
+def holds(subject: Subject, tally: Tally) -> bool:
+    tolerated = 0 if subject.kind == FUTILE else tally.steps
+    return tally.unweighed_retries >= _LEAST_RETRIES[subject.kind] and tally.steps_against <= tolerated
+
+
 def concluded(tallies: dict[Subject, Tally]) -> list[Subject]:
     """The subjects that are findings: by kind, and then by time wasted."""
 
-    def holds(subject: Subject) -> bool:
-        tally = tallies[subject]
-        tolerated = 0 if subject.kind == FUTILE else tally.steps
-        return tally.unweighed_retries >= _LEAST_RETRIES[subject.kind] and tally.steps_against <= tolerated
+    def rank(subject: Subject) -> tuple[int, int, bytes]:
+        return KINDS.index(subject.kind), -round(tallies[subject].wasted_us), msgspec.json.encode(subject)
 
-    def rank(subject: Subject) -> tuple[int, int, str]:
-        return KINDS.index(subject.kind), -round(tallies[subject].wasted_us), str(subject)
-
-    return sorted(filter(holds, tallies), key=rank)
+    return sorted((subject for subject, tally in tallies.items() if holds(subject, tally)), key=rank)
 
 
 def described(subject: Subject, tally: Tally, examples: Sequence[Example]) -> dict[str, Any]:

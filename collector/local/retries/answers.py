@@ -11,7 +11,7 @@ from collector.local.reading import opaque_path
 from collector.local.retries import sums
 from collector.local.retries.sums import ALL_OPERATIONS, OPERATION, TOTALS
 from otel_bridge.configuration import count
-from otel_bridge.statistics.findings import EXAMPLES, Example, Subject, Tally, concluded
+from otel_bridge.statistics.findings import EXAMPLES, Example, Subject, Tally, holds
 from otel_bridge.statistics.fold import Counts
 from otel_bridge.statistics.operations import Operation
 from otel_bridge.statistics.report import Report
@@ -20,6 +20,8 @@ _MOST_BUCKETS = 90
 _SECONDS = (1, 5, 15, 30)
 _BUCKET_SECONDS = (*_SECONDS, *(60 * n for n in _SECONDS), *(3600 * n for n in (1, 3, 6, 12)))
 _DAY_MS = 86_400_000
+# Past any date, and at the end of a longest period, so that an open end needs no shorter ones.
+_FOR_EVER_MS = 1 << 50
 _SERIES_KEYS = ("retried", "recovered", "gave_up", "wasted_us", "wasted_tokens")
 _COSTLIEST_FIRST = "wasted_us DESC, wasted_tokens DESC, graph DESC"
 _EXAMPLES_IN_RANGE = "example IS NOT NULL AND subject = :subject AND sort_ms >= :since AND sort_ms < :until"
@@ -33,23 +35,31 @@ class _Range(NamedTuple):
 
 
 def report(query: Mapping[str, str], sql: sqlite3.Connection, now: float) -> dict[str, Any]:
-    times = _range(sql, parse_query(query, since=moment_ms, until=moment_ms), now)
+    given = parse_query(query, since=moment_ms, until=moment_ms)
+    times = _Range(given.get("since", -_FOR_EVER_MS), given.get("until", _FOR_EVER_MS))
     summed, ids, wasted_us = Report(), {}, 0.0
-    for number, subject, figures in sums.between(sql, *times):
-        ids[subject] = number
+    for row in sums.between(sql, *times):
+        subject, counts = row.subject, Counts(*row.counts)
+        ids[subject] = row.id
         if subject.kind == TOTALS:
-            summed.graphs, summed.is_estimated = figures["graphs"], figures["weighed_shares"] > 0
-            wasted_us = figures["wasted_us"]
+            summed.graphs, summed.is_estimated = row.graphs, row.weighed_shares > 0
+            wasted_us = counts.wasted_us
         elif subject.kind == OPERATION:
-            summed.statistics.operations[subject.operations[0]] = msgspec.convert(figures, Counts)
+            summed.statistics.operations[subject.operations[0]] = counts
         else:
-            summed.findings.tallies[subject] = msgspec.convert(figures, Tally, strict=False)
+            # Subtracting a weighed share can leave a rounding error where there should be 0.
+            against, retries = round(row.steps_against, 6), int(row.unweighed_retries)
+            tally = Tally(counts.steps, row.retries, counts.wasted_us, against, retries)
+            summed.findings.tallies[subject] = tally
     summed.statistics.nested_wasted_us = summed.statistics.totals().wasted_us - wasted_us
-    found = {ids[subject]: subject for subject in concluded(summed.findings.tallies)}
+    found = {
+        ids[subject]: subject for subject, tally in summed.findings.tallies.items() if holds(subject, tally)
+    }
     for number, examples in _examples(sql, list(found), times).items():
         summed.findings.examples[found[number]] = examples
+    series = _series(sql, ids.get(ALL_OPERATIONS), _range(sql, given, now))
     (uncounted,) = sql.execute("SELECT count(*) FROM uncounted").fetchone()
-    return summed.as_json() | {"series": _series(sql, ids.get(ALL_OPERATIONS), times), "uncounted": uncounted}
+    return summed.as_json() | {"series": series, "uncounted": uncounted}
 
 
 def operation(query: Mapping[str, str], sql: sqlite3.Connection, now: float) -> dict[str, Any]:

@@ -36,6 +36,23 @@ _SUMMED = {figure: f"weight * {figure}" for figure in _FIGURES} | {
 }
 
 
+class Summed(msgspec.Struct, array_like=True, gc=False):
+    """One subject's sums over a time range."""
+
+    id: int
+    key: str
+    counts: list[float]
+    retries: float
+    steps_against: float
+    graphs: float
+    weighed_shares: float
+    unweighed_retries: float
+
+    @property
+    def subject(self) -> Subject:
+        return _decode_subject(self.key)
+
+
 class Share(NamedTuple):
     graph: int
     sort_ms: int
@@ -124,10 +141,8 @@ def admit(sql: sqlite3.Connection, subjects: Sequence[Subject]) -> dict[Subject,
     return ids
 
 
-def between(
-    sql: sqlite3.Connection, since_ms: int, until_ms: int
-) -> Iterator[tuple[int, Subject, dict[str, float]]]:
-    """Each subject's id, and its sums by column over the graphs that start in the range."""
+def between(sql: sqlite3.Connection, since_ms: int, until_ms: int) -> list[Summed]:
+    """Over the graphs that start in the range."""
     parts: list[str] = []
     arguments: list[int] = []
     for shift, first, end in _covering(since_ms, until_ms, _SHIFTS):
@@ -140,18 +155,20 @@ def between(
                 CROSS JOIN retry_shares USING (graph, sort_ms)""")
         arguments += first, end
     if not parts:
-        return
+        return []
+    counts, others = (
+        ", ".join(f"total({column})" for column in columns)
+        for columns in (Counts.__struct_fields__, Summed.__struct_fields__[3:])
+    )
     (rows,) = sql.execute(
-        f"""SELECT json_group_array(json_array(id, key, {", ".join(f"sums.{c}" for c in _SUMMED)})) FROM (
-            SELECT subject, {", ".join(f"total({column}) AS {column}" for column in _SUMMED)}
-            FROM ({" UNION ALL ".join(parts)}) GROUP BY subject
-        ) AS sums CROSS JOIN retry_subjects ON id = subject""",
+        f"""SELECT group_concat(summed) FROM (
+            SELECT json_array(
+                subject, (SELECT key FROM retry_subjects WHERE id = subject), json_array({counts}), {others}
+            ) AS summed FROM ({" UNION ALL ".join(parts)}) GROUP BY subject
+        )""",
         arguments,
     ).fetchone()
-    for number, key, *figures in msgspec.json.decode(rows):
-        # Subtracting a weighed share can leave a rounding error where there should be 0.
-        rounded = (round(figure, 6) if figure % 1 else figure for figure in figures)
-        yield number, _decode_subject(key), dict(zip(_SUMMED, rounded, strict=True))
+    return msgspec.json.decode(f"[{rows or ''}]", type=list[Summed])
 
 
 def _covering(since_ms: int, until_ms: int, shifts: Sequence[int]) -> Iterator[tuple[int, int, int]]:
