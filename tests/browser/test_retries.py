@@ -1,7 +1,7 @@
 """The Retries page."""
 
 import re
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -124,7 +124,8 @@ def test_the_range_is_chosen_and_kept_in_the_address(visit, page, served, figure
     assert page.url.endswith("?page=retries&since=1h")
     page.get_by_role("link", name="Look at any time").click()
     expect(figure("Retried")).to_have_text("3")
-    later = datetime.fromisoformat(served.graph(records.trace_id(2))["started_at"]).astimezone()
+    offset = timedelta(minutes=page.evaluate("new Date('2025-06-15').getTimezoneOffset()"))
+    later = datetime.fromisoformat(served.graph(records.trace_id(2))["started_at"]) - offset
     page.get_by_label("Time range").select_option("custom")
     page.get_by_label("From", exact=True).fill(f"{later:%Y-%m-%dT%H:%M:%S}")
     expect(figure("Retried")).to_have_text("2")

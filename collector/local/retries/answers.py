@@ -17,6 +17,7 @@ from otel_bridge.statistics.operations import Operation
 from otel_bridge.statistics.report import Report
 
 _MOST_BUCKETS = 90
+_LEAST_SERIES_MS = 60_000
 _SECONDS = (1, 5, 15, 30)
 _BUCKET_SECONDS = (*_SECONDS, *(60 * n for n in _SECONDS), *(3600 * n for n in (1, 3, 6, 12)))
 _DAY_MS = 86_400_000
@@ -82,7 +83,7 @@ def operation(query: Mapping[str, str], sql: sqlite3.Connection, now: float) -> 
 
 
 def _range(sql: sqlite3.Connection, given: Mapping[str, Any], now: float) -> _Range:
-    """An end that is not given takes in every graph. After a given start, it also reaches the present."""
+    """Of the series. An open end takes in every graph. After a given start, it also reaches the present."""
     first, last = sql.execute(
         "SELECT (SELECT min(sort_ms) FROM graphs), (SELECT max(sort_ms) FROM graphs)"
     ).fetchone()
@@ -90,7 +91,7 @@ def _range(sql: sqlite3.Connection, given: Mapping[str, Any], now: float) -> _Ra
     if last is None:
         first = last = now_ms
     latest = max(last, now_ms) if "since" in given else last
-    return _Range(given.get("since", first), given.get("until", latest + 1))
+    return _Range(given.get("since", min(first, last - _LEAST_SERIES_MS)), given.get("until", latest + 1))
 
 
 def _examples(sql: sqlite3.Connection, subjects: list[int], times: _Range) -> dict[int, list[Example]]:
