@@ -8,7 +8,7 @@ from pathlib import Path
 from faults import backlog, crashes, endless, overload, receipts, refusals
 from support.faults.report import Report
 
-_PARTS = ("refusals", "receipts", "overload", "endless", "crashes", "backlog")
+_PARTS = ("refusals", "receipts", "overload", "endless", "crashes", "sampling", "backlog")
 
 
 def main() -> int:
@@ -37,6 +37,8 @@ def main() -> int:
             endless.run(Path(scratch), in_one_trace, report)
         if "crashes" in parts:
             crashes.run(Path(scratch), arguments.seed, spans, kills, report)
+        if "sampling" in parts:
+            crashes.run(Path(scratch), arguments.seed, spans // 2, kills // 2, report, sample_rate=0.05)
         if "backlog" in parts:
             backlog.run(Path(scratch), arguments.seed, backed_up, report)
     report.section(

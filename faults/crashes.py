@@ -19,21 +19,24 @@ _FLAGS = (
 _GAUGES = "spans_waiting", "logs_waiting", "records_waiting"
 
 
-def run(directory: Path, seed: int, spans: int, kills: int, report: Report) -> None:
-    workload = build(seed, spans)
+def run(directory: Path, seed: int, spans: int, kills: int, report: Report, sample_rate: float = 1) -> None:
+    workload, flags = build(seed, spans, sample_rate), (*_FLAGS, "--sample-rate", sample_rate)
+    directory /= f"at rate {sample_rate}"
+    directory.mkdir()
     expected = workload.spans.values()
-    report.section("Workload")
+    report.section(f"Workload, at a sample rate of {sample_rate}")
     report.note(
         f"{len(expected):,} spans in {len(workload.missing_parents):,} traces and "
         f"{sum(map(len, workload.rounds)):,} requests; "
         f"{sum(span.attempt > 0 for span in expected):,} retries, "
         f"{sum(span.log_records for span in expected):,} log records, "
-        f"{sum(workload.missing_parents.values()):,} missing parents"
+        f"{sum(workload.missing_parents.values()):,} missing parents; "
+        f"{workload.dropped:,} more spans to be dropped"
     )
 
     report.section("Undisturbed")
     baseline_file = directory / "undisturbed.jsonl"
-    with Rig(directory / "undisturbed", baseline_file, *_FLAGS) as rig:
+    with Rig(directory / "undisturbed", baseline_file, *flags) as rig:
         rig.server.set_mode(HEALTHY)
         rig.start()
         rig.senders.release(workload.rounds)
@@ -42,7 +45,7 @@ def run(directory: Path, seed: int, spans: int, kills: int, report: Report) -> N
 
     report.section("Disturbed")
     file = directory / "disturbed.jsonl"
-    with Rig(directory / "disturbed", file, *_FLAGS, seed=seed, repeats=0.02) as rig:
+    with Rig(directory / "disturbed", file, *flags, seed=seed, repeats=0.02) as rig:
         _disturb(rig, workload.rounds, seed, kills, report)
         _finish(rig, workload, report)
         report.note(f"{rig.server.steps_taken - len(expected):,} steps reached the server more than once")

@@ -53,13 +53,17 @@ def check_counters(metrics: dict[str, float], workload: Workload, report: Report
 
     placed, duplicate = total("spans_placed"), total("spans_duplicate")
     lost, rejected = total("spans_lost"), total("records_rejected")
-    balances = total("spans_received") == placed + duplicate and total("records_queued") == total(
-        "records_delivered"
-    )
+    filtered = total("spans_filtered")
+    balances = total("spans_received") == placed + duplicate + filtered
+    balances &= total("records_queued") == total("records_delivered")
     report.check(
-        balances and placed == len(workload.spans) and not lost and not rejected,
+        balances
+        and (placed, filtered) == (len(workload.spans), workload.dropped)
+        and not lost
+        and not rejected,
         f"counters: {total('spans_received'):,} spans received, {placed:,} placed, {duplicate:,} duplicate, "
-        f"{lost} lost; {total('records_delivered'):,} records delivered, {rejected} rejected",
+        f"{filtered:,} filtered, {lost} lost; "
+        f"{total('records_delivered'):,} records delivered, {rejected} rejected",
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from collector.otlp.requests import LOG_RECORDS, TRACES, Signal
 from support import otlp
+from support.mixed_traces import is_in_share
 
 _SPANS_PER_ROUND = 250
 _ROOT = 1
@@ -33,6 +34,8 @@ class Workload:
     # By trace and span number. The parent is 0 on a graph's root, and on a child of a missing span.
     spans: dict[tuple[int, int], Expected] = field(default_factory=dict)
     missing_parents: dict[int, int] = field(default_factory=dict)
+    # The spans of traces that sampling drops, which are in none of the above.
+    dropped: int = 0
 
 
 class _Round:
@@ -49,12 +52,12 @@ class _Round:
         return [Request(s, otlp.request(*part)) for s, part in zip(signals, parts, strict=True) if part]
 
 
-def build(seed: int, spans: int) -> Workload:
+def build(seed: int, spans: int, sample_rate: float = 1) -> Workload:
     chance, workload = random.Random(seed), Workload()
-    while len(workload.spans) < spans:
+    while len(workload.spans) + workload.dropped < spans:
         batch, until = _Round(), len(workload.spans) + _SPANS_PER_ROUND
         while len(workload.spans) < until:
-            _Trace(chance, workload, batch).write()
+            _Trace(chance, workload, batch).write(sample_rate)
         for part in batch.children:
             chance.shuffle(part)
         workload.rounds.append(batch.requests())
@@ -68,8 +71,10 @@ class _Trace:
         self._batch = batch
         self._id = chance.getrandbits(127) + 1
         self._last = _ROOT
+        self._spans: dict[tuple[int, int], Expected] = {}
+        self._has_retries = False
 
-    def write(self) -> None:
+    def write(self, sample_rate: float) -> None:
         chance, parents = self._chance, [_ROOT]
         for _ in range(chance.randint(3, 28)):
             parent = chance.choice(parents)
@@ -78,7 +83,6 @@ class _Trace:
             else:
                 parents.append(self._add_child(parent, parent, {"item": chance.randbytes(12).hex()}))
         kind = chance.choices(("plain", "gap", "straggler", "remote"), (70, 10, 10, 10))[0]
-        self._workload.missing_parents[self._id] = int(kind == "gap")
         if kind == "gap":
             self._add_child(10_000, 0, {"orphan": True})
         if kind == "straggler":
@@ -86,8 +90,14 @@ class _Trace:
         remote = {"flags": otlp.REMOTE_PARENT} if kind == "remote" else {}
         root = self._span(_ROOT, 20_000 if remote else 0, Expected(0, 0, 0), end=5000, **remote)
         self._batch.roots.append(root)
+        if kind in ("gap", "remote") or self._has_retries or is_in_share(self._id, sample_rate):
+            self._workload.missing_parents[self._id] = int(kind == "gap")
+            self._workload.spans |= self._spans
+        else:
+            self._workload.dropped += len(self._spans)
 
     def _add_retries(self, parent: int) -> None:
+        self._has_retries = True
         url, attempts = f"https://stock.test/items/{self._last}", self._chance.randint(2, 4)
         for attempt in range(attempts):
             failed = attempt < attempts - 1
@@ -112,5 +122,5 @@ class _Trace:
         return number
 
     def _span(self, number: int, parent: int, expected: Expected, **fields: Any) -> Any:
-        self._workload.spans[self._id, number] = expected
+        self._spans[self._id, number] = expected
         return otlp.span(number, parent, trace=self._id, **fields)
