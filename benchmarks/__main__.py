@@ -1,4 +1,7 @@
 import argparse
+import os
+import platform
+import re
 import sys
 from pathlib import Path
 
@@ -22,6 +25,8 @@ for name in arguments.only or MEASURES:
             print(f"{figure.measure}: {figure.contender} {figure.value:.2f}", file=sys.stderr)
             figures.append(figure)
 report = Report(figures)
+processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+print(f"{os.cpu_count()} cores of {processor[1] if processor else platform.machine()}")
 print(f"Python {sys.version.split()[0]}, {'with' if IS_BUILT else 'without'} the native module\n")
 print(report.table())
 if arguments.chart:

@@ -11,13 +11,16 @@ from typing import Any, NamedTuple
 import grpc
 import psutil
 
+from benchmarks import builds
 from collector.otlp.requests import TRACES
 from support.go_collector import GoCollector
 from support.program import ANY_PORTS, Program
 from support.sink import Sink
 
 # Our default `settle`, and so also the peer's wait.
-WAIT = "10s"
+WAIT_SECONDS = 10
+WAIT = f"{WAIT_SECONDS}s"
+SAMPLE_RATE = 0.05
 Start = Callable[[Path, str, str], Program]
 
 
@@ -29,14 +32,44 @@ class Cost(NamedTuple):
     requests_per_commit: float
 
 
-def ours(directory: Path, sink_url: str, wait: str) -> Program:
-    return Program("collect", *ANY_PORTS, "--data-dir", directory, "--endpoint", sink_url, "--settle", wait)
+def ours(directory: Path, sink_url: str, wait: str, *flags: object, **variables: str) -> Program:
+    places = "--data-dir", directory, "--endpoint", sink_url
+    return Program("collect", *ANY_PORTS, *places, "--settle", wait, *flags, **variables)
+
+
+def ours_sampling(directory: Path, sink_url: str, wait: str) -> Program:
+    return ours(directory, sink_url, wait, "--sample-rate", SAMPLE_RATE)
+
+
+def released(directory: Path, sink_url: str, wait: str) -> Program:
+    return ours(directory, sink_url, wait, **builds.variables(builds.released()))
+
+
+def without_native(directory: Path, sink_url: str, wait: str) -> Program:
+    return ours(directory, sink_url, wait, **builds.variables(builds.without_native()))
 
 
 def peer(directory: Path, sink_url: str, wait: str) -> Program:
     """The nearest job to ours: whole traces, a queue that survives a crash, and JSON out."""
+    return _durable(directory, sink_url, {"groupbytrace": {"wait_duration": wait}})
+
+
+def peer_sampling(directory: Path, sink_url: str, wait: str) -> Program:
+    """It keeps errors and a share of the rest, and holds undecided traces in memory."""
+    policies = [
+        {"name": "errors", "type": "status_code", "status_code": {"status_codes": ["ERROR"]}},
+        {
+            "name": "rest",
+            "type": "probabilistic",
+            "probabilistic": {"sampling_percentage": 100 * SAMPLE_RATE},
+        },
+    ]
+    return _durable(directory, sink_url, {"tail_sampling": {"decision_wait": wait, "policies": policies}})
+
+
+def _durable(directory: Path, sink_url: str, processors: dict[str, Any]) -> Program:
     exporter = {"encoding": "json", "sending_queue": {"storage": "file_storage", "queue_size": 100_000}}
-    config = _config(sink_url, exporter, {"groupbytrace": {"wait_duration": wait}, "batch": {}})
+    config = _config(sink_url, exporter, processors | {"batch": {}})
     config["extensions"] = {"file_storage": {"directory": str(directory), "fsync": True}}
     config["service"]["extensions"] = ["file_storage"]
     return GoCollector(config, directory)
@@ -71,12 +104,25 @@ def measure(
         return Cost(spent / spans * 1e6, _peak_mb(program), rate, shared)
 
 
+def measure_sampling(start: Start, requests: Sequence[bytes], spans: int) -> tuple[float, float]:
+    """CPU for each span sent, until every trace is decided and delivered; and the share that was kept."""
+    with _running(start, WAIT) as (program, sink):
+        before = _cpu_seconds(program)
+        _send(program, requests, 2)
+        time.sleep(WAIT_SECONDS + 2)
+        _wait_until_idle(program)
+        return (_cpu_seconds(program) - before) / spans * 1e6, sink.spans / spans
+
+
+def _wait_until_idle(program: Program) -> None:
+    while psutil.Process(program.process.pid).cpu_percent(0.5) > 10:
+        pass
+
+
 def peak_while_waiting(start: Start, requests: Sequence[bytes]) -> float:
     with _running(start, "1h") as (program, sink):
         _send(program, requests, 2)
-        # The peer answers before it has grouped what it took.
-        while psutil.Process(program.process.pid).cpu_percent(0.5) > 10:
-            pass
+        _wait_until_idle(program)  # The peer answers before it has grouped what it took.
         sink.wait_for(0)
         return _peak_mb(program)
 

@@ -40,7 +40,7 @@ def finished_spans(shape: Shape, count: int) -> list[Any]:
 
 def exporter_cpu(contender: str, spans: list[Any], url: str) -> float:
     """Microseconds a span, on all threads, until all are delivered."""
-    exporter = ExecutionGraphExporter(url) if contender == "ours" else OTLPSpanExporter(f"{url}/v1/traces")
+    exporter = OTLPSpanExporter(f"{url}/v1/traces") if contender == "stock" else ExecutionGraphExporter(url)
     began = time.process_time()
     for start in range(0, len(spans), REQUEST_SPANS):
         exporter.export(spans[start : start + REQUEST_SPANS])
@@ -52,7 +52,7 @@ def app_thread_cpu(contender: str, spans: list[Any], url: str) -> float:
     """Microseconds a span that the app's thread spends in the processor's hooks."""
     processor: SpanProcessor = (
         ExecutionGraphProcessor(url)
-        if contender == "ours"
+        if contender != "stock"
         else BatchSpanProcessor(OTLPSpanExporter(f"{url}/v1/traces"))
     )
     spent = 0.0

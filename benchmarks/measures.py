@@ -1,17 +1,25 @@
 """The comparisons. Each yields, for one round, the figures of contenders that ran back to back."""
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from benchmarks import collectors
+from benchmarks import builds, captured, collectors
 from support.program import run_python
+from support.reference import CAPTURES
 from support.sink import Sink
 from support.workloads import Shape, requests
 
-SPANS = {"web": 200_000, "llm": 40_000}
-CONTENDERS = {"ours": collectors.ours, "peer": collectors.peer, "pass-through": collectors.pass_through}
-_requests = cache(requests)
+SPANS = {"web": 200_000, "llm": 40_000, "captures": 40_000, "varied keys": 20_000}
+CONTENDERS = {
+    "ours": collectors.ours,
+    "peer": collectors.peer,
+    "released": collectors.released,
+    "without native": collectors.without_native,
+    "pass-through": collectors.pass_through,
+}
+_requests, _captured = cache(requests), cache(captured.requests)
 
 
 class Figure(NamedTuple):
@@ -24,24 +32,47 @@ class Figure(NamedTuple):
 def collector(scale: float) -> Iterator[Figure]:
     for workload, spans in SPANS.items():
         spans = int(spans * scale)
+        if workload == "captures" and not CAPTURES.is_dir():
+            print("the captures are left out: set REFERENCE_DATA to their folder", file=sys.stderr)
+            continue
+        bodies = _captured(spans) if workload == "captures" else _requests(Shape(workload), spans)
         for name, start in CONTENDERS.items():
-            cost = collectors.measure(start, _requests(Shape(workload), spans), spans)
+            cost = collectors.measure(start, bodies, spans)
             yield Figure(f"Collector CPU, {workload}", "µs a span", name, cost.cpu_us_per_span)
-            yield Figure(
-                f"Collector peak memory, {workload}", "bytes a span", name, cost.peak_mb * 1e6 / spans
-            )
+            yield Figure(f"Collector peak memory, {workload}", "MB", name, cost.peak_mb)
+
+
+def sampling(scale: float) -> Iterator[Figure]:
+    spans = int(SPANS["web"] * scale)
+    bodies = _requests(Shape(failures=0.002), spans)  # 96% of traces have no failure.
+    contenders = {
+        "ours": collectors.ours_sampling,
+        "unsampled": collectors.ours,
+        "peer": collectors.peer_sampling,
+    }
+    for name, start in contenders.items():
+        cpu, kept = collectors.measure_sampling(start, bodies, spans)
+        yield Figure("Collector CPU, sampling web spans", "µs a span", name, cpu)
+        yield Figure("Spans kept by sampling", "%", name, 100 * kept)
 
 
 def in_process(scale: float) -> Iterator[Figure]:
     spans = int(40_000 * scale)
+    contenders = {
+        "ours": {},
+        "stock": {},
+        "released": builds.variables(builds.released()),
+        "without native": builds.variables(builds.without_native()),
+    }
     for measure, function, workload in (
         ("Exporter CPU, web", "exporter", "web"),
         ("Exporter CPU, llm", "exporter", "llm"),
         ("Processor, on the app's thread", "app_thread", "web"),
     ):
-        for name in ("ours", "stock"):
+        for name, variables in contenders.items():
             with Sink() as sink:
-                done = run_python("-m", "benchmarks.exporters", function, name, workload, spans, sink.url)
+                given = function, name, workload, spans, sink.url
+                done = run_python("-m", "benchmarks.exporters", *given, **variables)
                 done.check_returncode()
                 sink.wait_for(spans)
             yield Figure(measure, "µs a span", name, float(done.stdout))
@@ -82,5 +113,6 @@ def small_requests(scale: float) -> Iterator[Figure]:
 
 
 MEASURES: dict[str, Callable[[float], Iterator[Figure]]] = {
-    function.__name__: function for function in (collector, in_process, growth, waiting, small_requests)
+    function.__name__: function
+    for function in (collector, sampling, in_process, growth, waiting, small_requests)
 }

@@ -48,7 +48,7 @@ class Sink:
                 body.count(b'{"kind":"%s"' % k) for k in (b"step", b"trace-open", b"trace-close")
             )
         elif body.startswith(b"{"):
-            spans = body.count(b'"spanId":')
+            spans = body.count(b'"startTimeUnixNano":')
         else:
             resources = Envelope.FromString(body).resources
             spans = sum(len(scope.items) for resource in resources for scope in resource.scopes)

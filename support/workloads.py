@@ -27,6 +27,8 @@ class Shape(NamedTuple):
     trace_spans: int = 20
     # A span's parent is the trace's span number (n - 1) // siblings.
     siblings: int = 4
+    # The share of spans that fail.
+    failures: float = 0.05
 
 
 class Call(NamedTuple):
@@ -55,7 +57,7 @@ def calls(shape: Shape, seed: int = 1) -> Iterator[list[Call]]:
 
 def _call(draw: random.Random, words: list[str], shape: Shape, trace: int, number: int, start: float) -> Call:
     name, kind, attributes = (_server if number == 0 else draw.choice((_http, _query, _custom)))(draw)
-    failed, events = draw.random() < 0.05, []
+    failed, events = draw.random() < shape.failures, []
     if draw.random() < 0.1:
         events.append(
             ("cache miss", {"cache.key": f"{draw.getrandbits(48):x}", "cache.size": draw.randrange(9999)})
@@ -73,6 +75,8 @@ def _call(draw: random.Random, words: list[str], shape: Shape, trace: int, numbe
             draw, words, ("system", "user", "assistant", "user"), 4096
         )
         attributes["gen_ai.output.messages"] = _messages(draw, words, ("assistant",), 1024)
+    if shape.workload == "varied keys":
+        attributes[f"item.{draw.getrandbits(64):x}.price"] = attributes.popitem()[1]
     begin = start + number * 3 + draw.random()
     parent = (number - 1) // shape.siblings if number else None
     return Call(
