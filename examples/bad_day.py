@@ -10,11 +10,11 @@ from contextlib import suppress
 
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
 from opentelemetry.trace import get_current_span
 
 provider = TracerProvider(resource=Resource.create({"service.name": "shop"}))
-provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter()))
+provider.add_span_processor(BatchSpanProcessor(ConsoleSpanExporter()))
 tracer = provider.get_tracer("shop")
 luck = random.Random(3)
 
@@ -60,3 +60,5 @@ def place_order(number: int) -> None:
 for order in range(1, 41):
     with suppress(Exception), tracer.start_as_current_span("checkout"):
         place_order(order)
+
+provider.shutdown()
