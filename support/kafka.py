@@ -118,9 +118,9 @@ class Broker:
         for answer in admin.delete_records([_library().TopicPartition(topic, 0, offset)]).values():
             answer.result(60)
 
-    def deny_groups(self, prefix):
-        admin = self._admin()
-        rule = "GROUP", prefix, "PREFIXED", "User:*", "*", "ALL", "DENY"
+    def deny(self, kind, prefix):
+        """Closes groups or topics to everyone."""
+        admin, rule = self._admin(), (kind, prefix, "PREFIXED", "User:*", "*", "ALL", "DENY")
         for answer in admin.create_acls([_library().admin.AclBinding(*rule)]).values():
             answer.result(60)
 

@@ -53,7 +53,9 @@ class MarksClient(BaseClient):
     def read(self) -> dict[Partition, Committed]:
         with self._asking("read its marks"):
             topics = self._settings.kafka_spans_topic, self._settings.kafka_logs_topic
-            asked = [library.TopicPartition(topic, n) for topic in topics for n in self._numbers(topic)]
+            # Spans are read even if the logs topic is closed to us.
+            numbers = {topic: self._numbers(topic, Code.TOPIC_AUTHORIZATION_FAILED) for topic in topics}
+            asked = [library.TopicPartition(topic, n) for topic in topics for n in numbers[topic]]
             found = checked(self._committer.committed(asked, ANSWER_SECONDS)) if asked else {}
         return {p: Committed(at.offset, at.metadata or "") for p, at in found.items() if at.offset >= 0}
 
@@ -103,13 +105,9 @@ class MarksClient(BaseClient):
             self._reading().incremental_assign(added)
         self._fetching = {**starts, **kept}
 
-    def _numbers(self, topic: str) -> list[int]:
+    def _numbers(self, topic: str, *tolerated: int) -> list[int]:
         found = self._committer.list_topics(topic, ANSWER_SECONDS).topics[topic]
-        # Spans are read even if the logs topic is missing, or closed to us.
-        if found.error and found.error.code() not in (
-            Code.UNKNOWN_TOPIC_OR_PART,
-            Code.TOPIC_AUTHORIZATION_FAILED,
-        ):
+        if found.error and found.error.code() not in (Code.UNKNOWN_TOPIC_OR_PART, *tolerated):
             raise library.KafkaException(found.error)
         return list(found.partitions)
 

@@ -10,14 +10,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from collector.kafka.batch import Partition
+from collector.kafka.connecting import connect_to_marks
+from collector.kafka.group import Unanswered
+from collector.kafka.settings import KafkaSettings
 from collector.otlp.requests import TRACES
+from otel_bridge.log import ThrottledLog
 from support import chart, otlp
 from support.backend import Answer
 from support.faults import audit
 from support.faults.report import Report
 from support.faults.workload import build
 from support.graphs import graphs_of
-from support.kafka import Broker, needs_kafka
+from support.kafka import needs_kafka
 from support.program import Program, run
 from support.waiting import eventually
 
@@ -30,12 +35,6 @@ PARTITIONS = 6
 _ROUND_SECONDS = 0.5
 # A round's roots are written this many rounds after its first spans.
 _OPEN_ROUNDS = 2
-
-
-@pytest.fixture(scope="module")
-def broker(tmp_path_factory):
-    with Broker(tmp_path_factory.mktemp("kafka")) as running:
-        yield running
 
 
 def set_down(backend, is_down):
@@ -246,9 +245,18 @@ def test_a_drained_disk_leaves_nothing_to_read_again(broker, backend, collect, t
 
 def test_an_account_that_may_use_only_the_shared_group_reads_on(broker, backend, collect):
     topics = broker.topics(1, 1)
-    broker.deny_groups(f"{topics.group}.")
+    broker.deny("GROUP", f"{topics.group}.")
     write_roots(topics, [1])
     replica = collect(*topics.flags())
     assert backend.graph().id == f"{1:032x}" and replica.metrics()["kafka_marks_refused"] == 1
     replica.wait_for_log(f"WARNING .*Let the account read the group {topics.group}.marks.")
     assert replica.stop() == 0
+
+
+def test_a_topic_that_is_closed_to_us_does_not_pass_for_deleted(broker, tmp_path):
+    topics = broker.topics(1, 1)
+    marks = connect_to_marks(KafkaSettings(broker.address, topics.group), tmp_path, ThrottledLog())
+    broker.deny("TOPIC", topics.spans)
+    with pytest.raises(Unanswered, match="authorization"):
+        eventually(lambda: marks.bounds(Partition(topics.spans, 0)) is None, 10)
+    assert marks.bounds(Partition("deleted", 0)) == (0, 0)

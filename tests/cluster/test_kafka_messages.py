@@ -16,7 +16,7 @@ from support import otlp
 from support.faults.rig import Server
 from support.faults.server import HEALTHY
 from support.graphs import graphs_of, only_graph
-from support.kafka import PASSWORD, Broker, needs_kafka
+from support.kafka import PASSWORD, needs_kafka
 from support.ports import held_port
 from support.program import run
 from support.waiting import eventually
@@ -25,12 +25,6 @@ pytestmark = needs_kafka
 
 KEY = otlp.TRACE_ID.encode()
 WHOLE_TRACE = otlp.request(otlp.span(2, 1), otlp.span(1))
-
-
-@pytest.fixture(scope="module")
-def broker(tmp_path_factory):
-    with Broker(tmp_path_factory.mktemp("kafka")) as running:
-        yield running
 
 
 def delivered(replica, spans):

@@ -17,7 +17,7 @@ from support.faults.senders import Senders
 from support.faults.workload import build
 from support.go_collector import GoCollector, needs_go_collector
 from support.graphs import graphs_of
-from support.kafka import Broker, needs_kafka
+from support.kafka import needs_kafka
 from support.program import ANY_PORTS, Program
 from support.waiting import eventually
 from tests.cluster.routed import Traffic
@@ -96,12 +96,6 @@ class Cluster(ExitStack):
         eventually(lambda: are_idle(self.replicas.values()))
         assert not [life.log for life in self._lives if "Traceback" in life.log or "not keyed" in life.log]
         return saved(self._backend, self._directory / "records.jsonl")
-
-
-@pytest.fixture(scope="module")
-def broker(tmp_path_factory):
-    with Broker(tmp_path_factory.mktemp("kafka")) as running:
-        yield running
 
 
 @pytest.fixture
