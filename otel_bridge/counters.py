@@ -65,7 +65,8 @@ class CounterGroup(msgspec.Struct):
     def update(self, other: Self) -> None:
         """Adds the other's counts to these."""
         for name in other.__struct_fields__:
-            theirs = getattr(other, name)
+            if not (theirs := getattr(other, name)):
+                continue
             if type(theirs) is int:
                 setattr(self, name, getattr(self, name) + theirs)
             elif isinstance(theirs, CounterGroup | Counter):
@@ -75,8 +76,9 @@ class CounterGroup(msgspec.Struct):
         """The counts that are not 0, under names such as `spans.lost.step_cap`."""
         counts = {}
         for name in self.__struct_fields__:
-            value = getattr(self, name)
-            if type(value) is int and value:
+            if not (value := getattr(self, name)):
+                continue
+            if type(value) is int:
                 counts[prefix + name] = value
             elif isinstance(value, Counter):
                 counts |= {f"{prefix}{name}.{key}": number for key, number in value.items() if number}

@@ -2,12 +2,14 @@
 
 import gzip
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import grpc
 import pytest
 from google.rpc import status_pb2
 
-from collector.otlp.requests import MAX_ITEMS, MAX_SCOPES
+from collector.otlp.requests import MAX_ITEMS, MAX_SCOPES, TRACES, split
+from collector.pipeline import engine
 from collector.pipeline.backpressure import Busy
 from support.otlp import request, span
 from support.oversized import export_gzipped, field, gzip_bomb, nested_json, nested_protobuf
@@ -178,3 +180,22 @@ def test_requests_that_wait_together_share_a_commit(bench):
         )
         == 8
     )
+
+
+def test_a_run_of_small_commits_puts_off_measuring_and_placing_but_not_for_long(bench, monkeypatch):
+    collector, moment = bench(), [1.0]
+    pipeline = collector.pipeline
+    monkeypatch.setattr(engine, "time", SimpleNamespace(monotonic=lambda: moment[0]))
+
+    def placed_after(trace, size=0):
+        """Each earlier trace is due by now."""
+        collector.now += 10
+        pipeline.requests.submit(split(TRACES, request(span(1, trace=trace, attributes={"a": "x" * size}))))
+        pipeline.engine.step(in_loop=True)
+        return collector.counters.spans.placed
+
+    assert [placed_after(trace) for trace in (1, 2, 3)] == [0, 0, 0]
+    moment[0] += 0.1
+    assert [placed_after(4), placed_after(5)] == [3, 3]
+    assert placed_after(6, pipeline.store.budget.unmeasured) == 5
+    assert pipeline.backpressure.used == pipeline.store.used_bytes()

@@ -8,7 +8,7 @@ from collector.otlp.requests import TRACES, Group, ParsedRequest, pack_groups
 from collector.storage.store import Store, StoreCounters
 from collector.storage.traces import TRACE_ROW_BYTES, SpanChunk, TraceRow, Traces
 from otel_bridge.assembly.deadlines import MAX_WAIT_FACTOR
-from otel_bridge.counters import LOSS_REASONS, Reason
+from otel_bridge.counters import LOSS_REASONS, ItemCounters, Reason
 
 _AT_ONCE = -1.0
 
@@ -18,6 +18,9 @@ class PartialSuccess(NamedTuple):
 
     rejected: int = 0
     message: str = ""
+
+
+_ALL_TAKEN = PartialSuccess()
 
 
 def stored_size(request: ParsedRequest) -> int:
@@ -57,10 +60,7 @@ class Admission:
                     row.waiting_bytes += len(body)
                     items.waiting += _count(groups)
                     items.waiting_bytes += len(body)
-            for reason, number in rejected.items():
-                items.leave_out(reason, number)
-            reasons = (f"{n} refused: {LOSS_REASONS[reason]}" for reason, n in rejected.items() if n)
-            results.append(PartialSuccess(sum(rejected.values()), "; ".join(reasons)))
+            results.append(_count_rejected(rejected, items) if any(rejected.values()) else _ALL_TAKEN)
         for row in rows.values():
             self._schedule(row, now)
         self._traces.add(rows.values(), chunks)
@@ -99,6 +99,13 @@ class Admission:
             row.due_by = now + MAX_WAIT_FACTOR * self._settle
         is_too_large = row.waiting_bytes > self._store.budget.largest_trace
         row.due = _AT_ONCE if is_too_large else min(now + self._settle, row.due_by)
+
+
+def _count_rejected(rejected: dict[Reason, int], items: ItemCounters) -> PartialSuccess:
+    for reason, number in rejected.items():
+        items.leave_out(reason, number)
+    reasons = (f"{n} refused: {LOSS_REASONS[reason]}" for reason, n in rejected.items() if n)
+    return PartialSuccess(sum(rejected.values()), "; ".join(reasons))
 
 
 def _count(groups: list[Group]) -> int:

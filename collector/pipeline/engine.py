@@ -1,6 +1,7 @@
 """The collector's loop: admit the requests that wait, place the traces that are due, wake delivery."""
 
 import threading
+import time
 from dataclasses import dataclass
 
 from collector.pipeline.backpressure import Backpressure
@@ -14,6 +15,8 @@ from otel_bridge.delivery.dispatcher import Dispatcher
 from otel_bridge.log import ThrottledLog
 
 _IDLE_SECONDS = 0.25
+# How long small commits may follow each other with nothing measured or placed in between.
+_RUN_SECONDS = 0.05
 
 
 @dataclass
@@ -31,6 +34,8 @@ class Engine:
         # Held for each step. Another thread that admits, as Kafka's does, takes it too.
         self.lock = FairLock()
         self._thread = threading.Thread(target=self._run, name="otel-bridge-engine", daemon=True)
+        self._unmeasured_bytes = 0
+        self._run_ends = 0.0
 
     def start(self) -> None:
         self._thread.start()
@@ -47,11 +52,12 @@ class Engine:
         while self.step():
             pass
 
-    def step(self) -> bool:
-        """Says whether more work is ready."""
+    def step(self, *, in_loop: bool = False) -> bool:
+        """Says whether more work is ready. In the loop, a small commit may leave the rest to a later step."""
         with self.lock:
             try:
-                self.requests.commit()
+                if self._commit(in_loop):
+                    return len(self.requests) > 0
                 if not (self.requests.is_closed or self.store.damage) and self._place():
                     return True
             except Exception as error:
@@ -65,8 +71,20 @@ class Engine:
     def _run(self) -> None:
         while not self.requests.is_closed:
             self.requests.changed.clear()
-            if not self.step():
+            if not self.step(in_loop=True):
                 self.requests.changed.wait(_IDLE_SECONDS)
+
+    def _commit(self, may_defer: bool) -> bool:
+        """Says whether the rest of the step can wait, which takes longer than a few small requests do."""
+        size = self.requests.commit()
+        self._unmeasured_bytes += size
+        is_small = size > 0 and self._unmeasured_bytes < self.store.budget.unmeasured
+        if may_defer and is_small and time.monotonic() < self._run_ends:
+            return True
+        if self._unmeasured_bytes:
+            self.backpressure.measure()
+        self._unmeasured_bytes, self._run_ends = 0, time.monotonic() + _RUN_SECONDS
+        return False
 
     def _place(self) -> bool:
         now = self.store.clock = self.clock.now()

@@ -52,6 +52,7 @@ class RequestQueue:
         if stored_size(request) > (limit := self._store.budget.largest_request):
             raise TooLarge(f"the request takes more than {limit:,} bytes, the most that max-disk allows")
         queued = _Queued(request, Future())
+        queued.answer.set_running_or_notify_cancel()  # So that a receiver that stops cannot cancel it.
         with self._closing:
             if reason := STOPPING if self.is_closed else self._backpressure.refusal:
                 raise Busy(reason)
@@ -64,22 +65,23 @@ class RequestQueue:
             self.is_closed = True
         self.changed.set()
 
-    def commit(self) -> None:
-        """Admits as many of the waiting requests as one commit may hold, and answers them."""
+    def commit(self) -> int:
+        """Admits as many waiting requests as one commit may hold, answers them, and gives their size."""
         taken: list[_Queued] = []
         try:
-            self._take_into(taken)
+            size = self._take_into(taken)
             if taken:
                 with self.admitting() as counters:
                     results = self._admission.admit([q.request for q in taken], self._store.clock, counters)
                 for queued, result in zip(taken, results, strict=True):
                     queued.answer.set_result(result)
                 taken.clear()
-                self.after_admitting(counters)
+                self._report(counters)
+            return size
         except Exception as error:
             self._backpressure.refuse(reason := f"the store cannot be written: {error}")
-            for queued in taken:
-                queued.answer.set_exception(Busy(reason))
+            while taken:
+                taken.pop().answer.set_exception(Busy(reason))
             raise
 
     def admitting(self) -> AbstractContextManager[StoreCounters]:
@@ -89,22 +91,26 @@ class RequestQueue:
 
     def after_admitting(self, counters: StoreCounters) -> None:
         self._backpressure.measure()
+        self._report(counters)
+
+    def _report(self, counters: StoreCounters) -> None:
         counters.report_losses(self._log)
         if counters.spans.waiting and not self._has_explained_waits:
             self._explain_waits()
 
-    def _take_into(self, taken: list[_Queued]) -> None:
+    def _take_into(self, taken: list[_Queued]) -> int:
         taken_bytes = 0
         while self._queued:
             size = stored_size(self._queued[0].request)
             if taken and taken_bytes + size > self._store.budget.largest_commit:
-                return
+                break
             taken.append(self._queued.popleft())
             try:
                 self._backpressure.require_space(size, taken_bytes)
                 taken_bytes += size
             except Busy as busy:
                 taken.pop().answer.set_exception(busy)
+        return taken_bytes
 
     def _explain_waits(self) -> None:
         self._has_explained_waits = True

@@ -23,6 +23,7 @@ from collector.receivers.handling import (
     ExportHandler,
     Unauthenticated,
     Unsupported,
+    response_to,
 )
 from otel_bridge.errors import BridgeError
 
@@ -106,7 +107,8 @@ class GrpcReceiver:
                 with reservation.unread_message(_ROOM_SECONDS):
                     body = self._read(messages, context, began)
                     reservation.hold(len(body), _ROOM_SECONDS)
-                response: bytes = self._handler.export(signal, body).SerializeToString()
+                result = self._handler.submit(signal, body).result()
+                response: bytes = response_to(signal, result).SerializeToString()
                 return response
         except Busy as busy:
             context.set_trailing_metadata(_retry_trailers(str(busy)))

@@ -3,10 +3,12 @@
 import threading
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
 
 from collector.otlp.requests import Signal, TooLarge, Undecodable, split
+from collector.pipeline.admission import PartialSuccess
 from collector.pipeline.backpressure import Busy
 from collector.pipeline.wiring import Pipeline
 from collector.receivers.capacity import Capacity, Overloaded, Reservation
@@ -19,6 +21,11 @@ from otel_bridge.log import printable
 RETRY_AFTER_SECONDS = 1
 # A sender that stalls in the middle of a request is cut off after this long.
 BODY_SECONDS = 60.0
+# Protobuf up to this size is checked by the thread that read it, in about the time of a hand-over.
+SMALL_BODY_BYTES = 16 << 10
+
+_NOTHING_TO_STORE: Future[PartialSuccess] = Future()
+_NOTHING_TO_STORE.set_result(PartialSuccess())
 
 
 class Unauthenticated(BridgeError):
@@ -93,12 +100,15 @@ class ExportHandler:
     def too_large(self) -> TooLarge:
         return TooLarge(f"the request is larger than max-request, {self.settings.max_request:,} bytes")
 
-    def export(self, signal: Signal, body: bytes) -> Any:
-        """Returns the OTLP response once the request is on disk."""
-        request, response = split(signal, body), signal.response()
-        if request.received:
-            rejected, reason = self._pipeline.requests.submit(request).result()
-            if rejected:
-                setattr(response.partial_success, signal.rejected_field, rejected)
-                response.partial_success.error_message = reason
-        return response
+    def submit(self, signal: Signal, body: bytes) -> Future[PartialSuccess]:
+        """The future ends once the request is on disk."""
+        request = split(signal, body)
+        return self._pipeline.requests.submit(request) if request.received else _NOTHING_TO_STORE
+
+
+def response_to(signal: Signal, result: PartialSuccess) -> Any:
+    response = signal.response()
+    if result.rejected:
+        setattr(response.partial_success, signal.rejected_field, result.rejected)
+        response.partial_success.error_message = result.message
+    return response

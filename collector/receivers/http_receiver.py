@@ -1,7 +1,7 @@
 """OTLP over HTTP: protobuf and JSON, compressed or not."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,14 +14,17 @@ from google.rpc import code_pb2, status_pb2
 from collector.network.compression import ENCODINGS, decompress
 from collector.otlp import json_reading
 from collector.otlp.requests import SIGNALS, Signal, TooLarge, Undecodable
+from collector.pipeline.admission import PartialSuccess
 from collector.pipeline.backpressure import Busy
 from collector.receivers.capacity import Reservation
 from collector.receivers.handling import (
     RETRY_AFTER_SECONDS,
+    SMALL_BODY_BYTES,
     Cancelled,
     ExportHandler,
     Unauthenticated,
     Unsupported,
+    response_to,
 )
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
@@ -65,9 +68,11 @@ class HttpReceiver:
                 if encoding != "identity" and encoding not in ENCODINGS:
                     raise Unsupported(f"Content-Encoding {encoding[:40]!a} is none of {', '.join(ENCODINGS)}")
                 body = await self._read(request, reservation)
-                export = partial(self._export, signal, body, reservation, is_json, encoding)
-                response = await asyncio.get_running_loop().run_in_executor(self._workers, export)
-            return _reply(response, is_json, 200, {})
+                submit = partial(self._submit, signal, body, reservation, is_json, encoding)
+                is_quick = len(body) <= SMALL_BODY_BYTES and encoding == "identity" and not is_json
+                in_thread = partial(asyncio.get_running_loop().run_in_executor, self._workers)
+                result = await asyncio.wrap_future(submit() if is_quick else await in_thread(submit))
+            return _reply(response_to(signal, result), is_json, 200, {})
         except (Busy, Cancelled, Unauthenticated, Undecodable) as error:
             status, code, headers = next(a for kind, a in _ANSWERS.items() if isinstance(error, kind))
             return _reply(status_pb2.Status(code=code, message=str(error)), is_json, status, headers)
@@ -91,15 +96,15 @@ class HttpReceiver:
             raise Undecodable("the body ended early") from None
         return b"".join(chunks)
 
-    def _export(
+    def _submit(
         self, signal: Signal, body: bytes, reservation: Reservation, is_json: bool, encoding: str
-    ) -> Any:
+    ) -> Future[PartialSuccess]:
         if encoding != "identity":
             body = self._inflated(body, encoding, reservation)
         if is_json:
             reservation.hold(len(body))  # It counts twice, since parsing it takes more memory.
             body = json_reading.to_protobuf(signal, json_reading.parse_body(body))
-        return self._handler.export(signal, body)
+        return self._handler.submit(signal, body)
 
     def _inflated(self, body: bytes, encoding: str, reservation: Reservation) -> bytes:
         try:

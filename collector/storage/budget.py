@@ -39,6 +39,7 @@ class DiskBudget:
         self.largest_trace = share(1 / 32, 64 * _MIB)  # A trace with this much waiting is placed as it is.
         self.placing_slice = share(1 / 64, 2 * _MIB)
         self.delivery_batch = share(1 / 32)
+        self.unmeasured = share(1 / 4096, _MIB // 8)  # Admitted before the store is measured again.
         # However small the total, an ordinary request is asked to wait rather than refused for good.
         self.largest_request = max(self.largest_commit, 8 * _MIB)
 
