@@ -55,7 +55,9 @@ class Assembler:
         started and not ended.
         """
         waiting, ledger = trace.waiting, trace.ledger
-        spans = waiting.take_with_descendants(self._anchored(waiting, ledger, running))
+        spans = waiting.take_if_whole() or waiting.take_with_descendants(
+            self._anchored(waiting, ledger, running)
+        )
         anchored = len(spans)
         # Finding the orphans' deadline reads them all, so an early answer is kept until it passes.
         is_all_read = ledger.indexed_deadline is None
@@ -69,7 +71,7 @@ class Assembler:
         entries: list[OutboxEntry] = []
         if spans:
             has_orphans = len(spans) > anchored
-            tree = Tree(spans, ledger, in_process=self._in_process, may_have_cycles=has_orphans)
+            tree = Tree(spans, ledger, in_process=self._in_process)
             positioner = Positioner(tree, waiting, ledger, self._rules, counters)
             if self._rules.settings.sample_rate < 1 or ledger.is_sampled_out:
                 positioner.sample(has_more=bool(waiting.spans) or trace.has_unread_spans)

@@ -26,7 +26,8 @@ class Outcomes:
         reader, has_rules = rules.evidence, bool(rules.settings.retry_rules)
         refused, counted = set(), set()
         for span, shape in zip(spans, shapes, strict=True):
-            if shape.status.failed(span):
+            status = shape.status
+            if (span.status or span.events or status.reads_attributes) and status.failed(span):
                 self.failed.add(span.span_id)
             elif span.kind == SERVER and span.parent_id and reader.is_refusal(span):
                 refused.add(span.span_id)
@@ -54,7 +55,8 @@ class Outcomes:
         self.watched = {span.span_id for span in self._watched}
         if not self.watched:
             return
-        logs = {span.span_id: waiting.logs_of(span.span_id) for span in spans if span.span_id in waiting.logs}
+        with_logs = [span.span_id for span in spans if span.span_id in waiting.logs] if waiting.logs else ()
+        logs = {span_id: waiting.logs_of(span_id) for span_id in with_logs}
         relatives = Relatives(spans, logs, self.failed | refused, reader)
         self.matcher = RetryMatcher(ledger, relatives, observes=rules.settings.observe_retries)
         for span in watched if counted else ():

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import compress
+from operator import attrgetter
 
 from otel_bridge.assembly.attempt_log import AttemptLog
 from otel_bridge.assembly.ledger import (
@@ -36,6 +38,7 @@ from otel_bridge.spans import ENDED, ERROR, MISSING, RUNNING, LogRecord, Span
 SPAN_CAP = 100_000
 RECOVERED_TAG = "otel_bridge.recovered"
 _NO_MATCH = Match()
+_has_tags = attrgetter("has_tags")
 _SAMPLED_OUT = Node(-1, SAMPLED_OUT)
 
 
@@ -57,9 +60,7 @@ class Positioner:
         )
         shapes = rules.translator.shapes
         self._shapes = [shapes[tuple(span.attributes)] for span in tree.spans]
-        self._tagged = {
-            span.span_id for span, shape in zip(tree.spans, self._shapes, strict=True) if shape.has_tags
-        }
+        self._tagged = {span.span_id for span in compress(tree.spans, map(_has_tags, self._shapes))}
         self._outcomes = Outcomes(tree.spans, self._shapes, waiting, ledger, rules)
         self._reports = self._call_reports()
         self._calls = CallFinder(tree, ledger, self._reports) if self._reports else None
@@ -77,7 +78,7 @@ class Positioner:
         reports, rules, waiting_logs = {}, self._rules, self._waiting.logs
         for span, shape in zip(self._tree.spans, self._shapes, strict=True):
             if shape.may_report_call or span.events or (waiting_logs and span.span_id in waiting_logs):
-                logs = [log for _, log in sorted(waiting_logs.get(span.span_id, {}).items())]
+                logs = self._waiting.logs_of(span.span_id) if waiting_logs else ()
                 report = report_of(span, logs, shape.may_report_call)
                 # A filtered span has no entry, so its tokens are left to a span that repeats them.
                 if report and not (rules.has_filters and span.parent_id and rules.filters(span)):

@@ -1,8 +1,11 @@
 """The parent, siblings and descendants of a span, among those that are placed with it."""
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
+from otel_bridge.assembly.tree import sibling_order
 from otel_bridge.conventions.digests import Digests
 from otel_bridge.conventions.evidence import Evidence, EvidenceReader
 from otel_bridge.conventions.failures import Failure
@@ -25,17 +28,14 @@ class Relatives:
         unsuccessful: set[str],
         reader: EvidenceReader,
     ) -> None:
-        """`spans` are in start order. `unsuccessful` has the ids of those that failed or were refused."""
+        """`spans` are in sibling order. `unsuccessful` has the ids of those that failed or were refused."""
         self.unsuccessful = unsuccessful
         self.reader = reader
-        self._by_id: dict[str, Span] = {}
-        self._children: dict[str, list[Span]] = {}
-        self._positions: dict[str, int] = {}
-        for span in spans:
-            if span.state != MISSING:
-                siblings = self._children.setdefault(span.parent_id, [])
-                self._by_id[span.span_id], self._positions[span.span_id] = span, len(siblings)
-                siblings.append(span)
+        self._by_id = {span.span_id: span for span in spans if span.state != MISSING}
+        children: dict[str, list[Span]] = defaultdict(list)
+        self._children = children
+        for span in self._by_id.values():
+            children[span.parent_id].append(span)
         self._logs = logs
         self._evidence: dict[str, Evidence] = {}
 
@@ -61,12 +61,17 @@ class Relatives:
 
     def before(self, span: Span) -> list[Span]:
         """The nearest siblings that began before it, in start order."""
-        siblings, position = self._children[span.parent_id], self._positions[span.span_id]
+        siblings, position = self._siblings(span)
         return siblings[max(0, position - _REACH) : position]
 
     def after(self, span: Span) -> list[Span]:
-        siblings, position = self._children[span.parent_id], self._positions[span.span_id]
+        siblings, position = self._siblings(span)
         return siblings[position + 1 : position + 1 + _REACH]
+
+    def _siblings(self, span: Span) -> tuple[list[Span], int]:
+        """With the span itself, and its position among them."""
+        siblings = self._children[span.parent_id]
+        return siblings, bisect_left(siblings, sibling_order(span), key=sibling_order)
 
     def last_failure_in(self, span: Span) -> Span | None:
         """The innermost failure among its last child, that child's last child, and so on."""

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from hashlib import sha256
 from heapq import heappop, heappush
-from itertools import repeat
+from itertools import count, repeat
 from operator import attrgetter, lt
 
 from otel_bridge.assembly.ledger import Ledger
@@ -23,31 +23,33 @@ sibling_order = attrgetter("start_ns", "end_ns", "span_id")
 class Tree:
     """`spans` is in sibling order; `parents[rank]` is the id that `spans[rank]` hangs from."""
 
-    def __init__(self, spans: list[Span], ledger: Ledger, *, in_process: bool, may_have_cycles: bool) -> None:
+    def __init__(self, spans: list[Span], ledger: Ledger, *, in_process: bool) -> None:
         self._ledger = ledger
         self.in_process = in_process
         self.has_placeholders = False
         self._moved: dict[str, str] = {}
         spans.sort(key=sibling_order)
         self._by_id = by_id = {span.span_id: span for span in spans}
+        self.spans, self.parents = spans, [span.parent_id for span in spans]
+        ranks = dict(zip(by_id, count()))
+        # As a rule each span begins after its parent, and then there is no cycle.
+        self._is_in_order = all(map(lt, map(ranks.get, self.parents, repeat(-1)), count()))
         nodes, open_steps = ledger.nodes, ledger.open_steps
         if open_steps:
             self._moved = dict.fromkeys(by_id.keys() & open_steps.keys(), TOP)
         tops = [s for s in spans if s.parent_id not in by_id and s.parent_id not in nodes]
-        cut = self._cycle_cuts(spans, by_id) if may_have_cycles else []
+        cut = [] if self._is_in_order else self._cycle_cuts(spans, by_id)
         self._anchor(spans, [top for top in tops if top.span_id not in self._moved], cut, by_id)
-        self.spans = spans
-        self.parents = [span.parent_id for span in spans]
         if self._moved:
+            self._is_in_order = False
             self.parents = [self._moved.get(span.span_id, span.parent_id) for span in spans]
         self._children: dict[str, list[Span]] = {}
 
     def order(self) -> list[int]:
         """The ranks, earliest first, but each after its parent."""
-        ranks = {span.span_id: rank for rank, span in enumerate(self.spans)}
-        if all(map(lt, map(ranks.get, self.parents, repeat(-1)), range(len(ranks)))):
-            return list(ranks.values())
-        order, unplaced = [], set(ranks)
+        if self._is_in_order:
+            return list(range(len(self.spans)))
+        order, unplaced = [], set(self._by_id)
         early: dict[str, list[int]] = defaultdict(list)
         for rank, span in enumerate(self.spans):
             if self.parents[rank] in unplaced:

@@ -1,6 +1,7 @@
 """The spans and log records of one trace that are not placed yet."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from otel_bridge.assembly.ledger import SAMPLED_OUT, Ledger
@@ -9,6 +10,8 @@ from otel_bridge.conventions.entries import log_entry, span_entry
 from otel_bridge.counters import Counters, Reason
 from otel_bridge.records.canonical import dump
 from otel_bridge.spans import ENDED, LogRecord, Span
+
+_weight, _parent_id = attrgetter("weight"), attrgetter("parent_id")
 
 
 class LogKey(NamedTuple):
@@ -29,7 +32,7 @@ class Conflict(NamedTuple):
 class Waiting:
     """Indexed by parent, so that taking what is ready costs no more than what is taken."""
 
-    __slots__ = ("_children", "_fresh", "conflicts", "logs", "spans", "weight")
+    __slots__ = ("_children", "_fresh", "_unindexed", "conflicts", "logs", "spans", "weight")
 
     def __init__(self) -> None:
         self.spans: dict[str, Span] = {}
@@ -38,12 +41,30 @@ class Waiting:
         self.weight = 0
         self._children: dict[str, list[str]] = {}
         self._fresh: list[Span] = []
+        # Not yet in `_children`. Most traces come whole, and never need it.
+        self._unindexed: list[Span] = []
 
     def __bool__(self) -> bool:
         return bool(self.spans or self.logs)
 
-    def add_spans(self, spans: Iterable[Span], ledger: Ledger, counters: Counters) -> None:
-        held, children, nodes = self.spans, self._children, ledger.nodes
+    def add_spans(self, spans: list[Span], ledger: Ledger, counters: Counters) -> None:
+        by_id = {span.span_id: span for span in spans if logfire.SPAN_TYPE not in span.attributes}
+        if (
+            ledger.is_split
+            or ledger.nodes
+            or len(by_id) < len(spans)
+            or not self.spans.keys().isdisjoint(by_id)
+        ):
+            spans = list(self._admitted(spans, ledger, counters))
+        else:
+            self.spans |= by_id
+        self.weight += sum(map(_weight, spans))
+        self._fresh += spans
+        self._unindexed += spans
+
+    def _admitted(self, spans: list[Span], ledger: Ledger, counters: Counters) -> Iterator[Span]:
+        """Holds and yields those that are new, or better than the one that has their id."""
+        held, nodes = self.spans, ledger.nodes
         for span in spans:
             if logfire.SPAN_TYPE in span.attributes and span.state == ENDED:
                 meaning = logfire.meaning_of(span)
@@ -69,12 +90,14 @@ class Waiting:
                     ledger.open_steps[span_id].is_placeholder = False
                 continue
             held[span_id] = span
-            self.weight += span.weight
-            self._fresh.append(span)
-            if span.parent_id in children:
-                children[span.parent_id].append(span_id)
-            else:
-                children[span.parent_id] = [span_id]
+            yield span
+
+    def _index(self) -> dict[str, list[str]]:
+        """The ids of each parent's children."""
+        for span in self._unindexed:
+            self._children.setdefault(span.parent_id, []).append(span.span_id)
+        self._unindexed = []
+        return self._children
 
     def _better(self, span: Span, rival: Span, counters: Counters) -> Span:
         """One of two spans with one id. The choice does not depend on which came first."""
@@ -117,15 +140,25 @@ class Waiting:
         fresh, self._fresh = self._fresh, []
         return [span for span in fresh if self.spans.get(span.span_id) is span]
 
+    def take_if_whole(self) -> list[Span]:
+        """All the spans, if they are new, have a root and lack no parent; otherwise none."""
+        held = self.spans
+        if len(self._fresh) != len(held) or set(map(_parent_id, held.values())).difference(held) != {""}:
+            return []
+        taken = list(held.values())
+        self.spans, self._children, self._fresh, self._unindexed = {}, {}, [], []
+        self.weight -= sum(map(_weight, taken))
+        return taken
+
     def take_with_descendants(self, tops: Iterable[Span]) -> list[Span]:
-        held, children = self.spans, self._children
+        held, children = self.spans, self._index()
         taken = [held.pop(top.span_id) for top in tops]
         for span in taken:
             for child_id in children.pop(span.span_id, ()):
                 # The index may still list a span that was taken, or replaced by one with another parent.
                 if child_id in held and held[child_id].parent_id == span.span_id:
                     taken.append(held.pop(child_id))
-        self.weight -= sum([span.weight for span in taken])
+        self.weight -= sum(map(_weight, taken))
         if not held:
             children.clear()
         return taken
@@ -140,7 +173,7 @@ class Waiting:
         ]
         found = set(pending)
         while pending:
-            children = set(self._children.get(pending.pop(), ())) - found
+            children = set(self._index().get(pending.pop(), ())) - found
             found |= children
             pending += children
         return found

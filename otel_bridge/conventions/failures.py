@@ -117,4 +117,7 @@ def _by_http_status(status: int) -> Failure | None:
 
 
 def _by_words(table: Sequence[tuple[Failure, re.Pattern[str]]], text: str) -> Failure | None:
-    return next((failure for failure, words in table if words.search(text)), None)
+    for failure, words in table:
+        if words.search(text):
+            return failure
+    return None

@@ -41,7 +41,7 @@ _SAYS_NOTHING = re.compile(
 
 
 def _http_failed(code: Any, kind: int) -> bool:
-    status = whole_number(code) or 0
+    status = code if type(code) is int else whole_number(code) or 0
     return status == 429 or (400 if kind == CLIENT else 500) <= status < 600
 
 
@@ -86,7 +86,7 @@ _FAILURE_SIGNS: dict[str, Callable[[Any, int], bool]] = {
 class StatusReader:
     """For the spans that have one set of attribute keys."""
 
-    __slots__ = ("_rules", "_signs", "has_signs")
+    __slots__ = ("_rules", "_signs", "has_signs", "reads_attributes")
 
     def __init__(self, keys: Collection[str], rules: Sequence[StatusRule]) -> None:
         signs = (
@@ -95,6 +95,8 @@ class StatusReader:
         self._signs = tuple((key, sign) for key, sign in signs if sign)
         self._rules = rules
         self.has_signs = bool(self._signs)
+        # Otherwise a span with no status and no events has not failed.
+        self.reads_attributes = bool(self._signs or rules)
 
     def failed(self, span: Span) -> bool:
         if self._rules and (rule := self.rule_for(span)):

@@ -16,6 +16,7 @@ _MODEL_KEYS = (
 _RESPONSE_ID_KEYS = ("gen_ai.response.id", "ai.response.id")
 # What follows one of these prefixes is the name of a count.
 _COUNT_PREFIXES = ("gen_ai.usage.", "ai.usage.", "llm.token_count.", "llm.usage.", "gen_ai.response.")
+_COUNT_KEY = re.compile("|".join(map(re.escape, _COUNT_PREFIXES)))
 # JSON that is a usage object, or a model's response with one inside.
 _JSON_KEYS = (
     *("langfuse.observation.usage_details", "mlflow.chat.tokenUsage", "llm.token.counts", "lk.llm_metrics"),
@@ -68,7 +69,7 @@ class Report(NamedTuple):
 
 
 def may_report(keys: Collection[str]) -> bool:
-    return not _KEYS.isdisjoint(keys) or any(key.startswith(_COUNT_PREFIXES) for key in keys)
+    return not _KEYS.isdisjoint(keys) or any(map(_COUNT_KEY.match, keys))
 
 
 def report_of(span: Span, logs: Sequence[LogRecord], has_own_keys: bool) -> Report | None:

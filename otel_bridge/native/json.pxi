@@ -177,7 +177,7 @@ cdef int put_value(Buffer* out, object value, object fallback, int depth) except
         return put(out, b"]", 1)
     elif type(value) is Raw:
         return put_raw(out, value)
-    elif type(value) is float and 1e-4 <= abs(<double>value) < 1e15 and <double>value != <long long><double>value:
+    elif type(value) is float and is_fraction(value):
         return put_fraction(out, value)
     return put_in_python(out, value, fallback)
 

@@ -31,10 +31,10 @@ cdef class PlainPlacer:
         while position < len(order):
             rank = order[position]
             span, parent = spans[rank], nodes.get(parents[rank])
-            span_id = span.span_id
+            span_id = SPAN_ID.of(span)
             if parent is None or span_id in others:
                 break
-            number = parent.graph
+            number = PARENT_GRAPH.of(parent)
             if number < 0:
                 break
             node = self.place_one(span, shapes[rank], parent, number, graphs[number], records)
@@ -46,34 +46,34 @@ cdef class PlainPlacer:
         return position
 
     cdef object place_one(self, span, shape, parent, number, graph, records):
-        cdef str name = span.name, parent_path = parent.path
-        cdef uint64_t start_ns = span.start_ns, end_ns = span.end_ns
-        cdef long long graph_spans = graph.spans
-        cdef Position position = Position(0, False, <long long>(start_ns // 1000) - <long long>graph.zero_us, (end_ns - start_ns) // 1000)
+        cdef str name = SPAN_NAME.of(span), parent_path = PARENT_PATH.of(parent)
+        cdef uint64_t start_ns = SPAN_START_NS.of(span), end_ns = SPAN_END_NS.of(span)
+        cdef long long graph_spans = GRAPH_SPANS.of(graph)
+        cdef Position position = Position(0, False, <long long>(start_ns // 1000) - <long long>GRAPH_ZERO_US.of(graph), (end_ns - start_ns) // 1000)
         if end_ns < start_ns or not 0 <= position.started_us <= self.longest_us or position.duration_us > self.longest_us:
             return None
         if graph_spans >= self.max_spans or len(parent_path) >= self.max_path or not self.is_known(name):
             return None
-        plan = shape.plan
-        if plan is None or span.events:
+        plan = SHAPE_PLAN.of(shape)
+        if plan is None or SPAN_EVENTS.of(span):
             plan = self.plan_of(span, shape)
             if plan is None:
                 return None
 
-        cdef dict next_ordinals = graph.next_ordinals
+        cdef dict next_ordinals = GRAPH_NEXT_ORDINALS.of(graph)
         cdef int ordinal = next_ordinals.get(parent_path, 0), place
         cdef char digits[4]
         for place in range(4):
             digits[place] = HEX[ordinal >> 12 - 4 * place & 15]
         cdef str path = parent_path + digits[:4].decode("ascii")
-        resource_key = span.origin.resource_key
-        with_resource = parent.resource_key != resource_key
+        resource_key = SPAN_ORIGIN.of(span).resource_key
+        with_resource = PARENT_RESOURCE_KEY.of(parent) != resource_key
         if not self.writer.write_at(
-            span, plan, name, self.no_notes, with_resource, self.searches, position, path, parent.name, graph, records[number]
+            span, plan, name, self.no_notes, with_resource, self.searches, position, path, PARENT_NAME.of(parent), graph, records[number]
         ):
             return None
         next_ordinals[parent_path] = ordinal + 1
-        graph.steps, graph.spans = <long long>graph.steps + 1, graph_spans + 1
+        graph.steps, graph.spans = <long long>GRAPH_STEPS.of(graph) + 1, graph_spans + 1
         return self.node_type(number, path, name, resource_key)
 
     cdef bint is_known(self, str name) except -1:

@@ -101,6 +101,11 @@ cdef str hex_of(Reader* reader):
     return digits[: 2 * reader.value].decode("ascii")
 
 
+cdef inline bint is_fraction(double value) noexcept:
+    """Whether its canonical text is its `repr`, so that `canonical.number` leaves it as it is."""
+    return 1e-4 <= abs(value) < 1e15 and value != <long long>value
+
+
 cdef object read_value(Reader reader, object number, int depth):
     cdef Reader items
     cdef double real
@@ -116,7 +121,7 @@ cdef object read_value(Reader reader, object number, int depth):
         return <int64_t>reader.value
     if is_field(&reader, 4, FIXED64):
         memcpy(&real, &reader.value, 8)
-        return number(real)
+        return real if is_fraction(real) else number(real)
     if is_field(&reader, 7, SIZED):
         return (<const char*>reader.data)[: reader.value]
     if not (is_field(&reader, 5, SIZED) or is_field(&reader, 6, SIZED)):

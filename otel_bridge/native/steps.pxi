@@ -89,7 +89,7 @@ cdef class StepWriter:
         begin(&work.searched)
         begin(&work.line)
         try:
-            error = plan.error
+            error = PLAN_ERROR.of(plan)
             self.put_slots(&work, span, plan, error, notes, with_resource)
             put_text(&work.searched, name)
             for number in range(SLOTS):
@@ -100,9 +100,9 @@ cdef class StepWriter:
                 or self.might_hold_secret(PyBytes_FromStringAndSize(work.searched.data, work.searched.size))
             ):
                 return False
-            graph_id = graph.graph_id
-            self.add_values(&work, graph_id, graph.values, lines)
-            error_class = None if error is None else plan.error_class
+            graph_id = GRAPH_GRAPH_ID.of(graph)
+            self.add_values(&work, graph_id, GRAPH_VALUES.of(graph), lines)
+            error_class = None if error is None else PLAN_ERROR_CLASS.of(plan)
             self.add_step(&work, graph_id, name, position, path, parent_name, error_class, lines)
             return True
         except (Unusual, UnicodeEncodeError):
@@ -113,17 +113,17 @@ cdef class StepWriter:
             release(&work.line)
 
     cdef int put_slots(self, Work* work, span, plan, error, dict notes, with_resource) except -1:
-        cdef dict attributes = span.attributes
+        cdef dict attributes = SPAN_ATTRIBUTES.of(span)
         cdef Buffer* out = &work.slots
         cdef Slot* logs = &work.slot[LOGS]
-        self.put_slot(work, &work.slot[INPUT], plan.input, attributes)
-        self.put_slot(work, &work.slot[OUTPUT], plan.output, attributes)
+        self.put_slot(work, &work.slot[INPUT], PLAN_INPUT.of(plan), attributes)
+        self.put_slot(work, &work.slot[OUTPUT], PLAN_OUTPUT.of(plan), attributes)
         self.put_slot(work, &work.slot[ERROR], error, attributes)
         logs.is_present, logs.is_text, logs.start = True, False, out.size
         put_literal(out, b'[{"attributes":')
-        self.put_picked(work, plan.rest, attributes)
+        self.put_picked(work, PLAN_REST.of(plan), attributes)
         self.put_other_members(work, span, notes, with_resource)
-        for entry in plan.entries:
+        for entry in PLAN_ENTRIES.of(plan):
             put(out, b",", 1)
             self.put_searched(work, entry)
         put(out, b"]", 1)
@@ -168,13 +168,16 @@ cdef class StepWriter:
     cdef int put_other_members(self, Work* work, span, dict notes, with_resource) except -1:
         """The span entry after its attributes: the members that are written already, and the span's own."""
         cdef Buffer* out = &work.slots
-        cdef tuple shared = self.shared_members(span.origin, span.kind, with_resource)
+        cdef tuple shared = self.shared_members(SPAN_ORIGIN.of(span), SPAN_KIND.of(span), with_resource)
         cdef Member members[MAX_MEMBERS]
         cdef Py_ssize_t count = 0, place, position = 0
         cdef PyObject* key
         cdef PyObject* value
-        parent_id, span_id, trace_id = span.parent_id or None, span.span_id, span.trace_id
-        if span.status or span.status_message or span.parent_is_remote or span.trace_state or span.links or span.dropped:
+        parent_id, span_id, trace_id = SPAN_PARENT_ID.of(span) or None, SPAN_ID.of(span), SPAN_TRACE_ID.of(span)
+        if (
+            SPAN_STATUS.of(span) or SPAN_STATUS_MESSAGE.of(span) or SPAN_PARENT_IS_REMOTE.of(span)
+            or SPAN_TRACE_STATE.of(span) or SPAN_LINKS.of(span) or SPAN_DROPPED.of(span)
+        ):
             notes = self.own_members(span) | notes
         for name, written in shared:
             count = add_member(members, count, name, written)

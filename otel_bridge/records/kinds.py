@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from functools import lru_cache
 
 import msgspec
 
@@ -62,12 +63,17 @@ class TraceClose(Record, tag="trace-close"):
     truncated: bool
 
 
-_EPOCH, _MILLISECOND = datetime(1970, 1, 1), timedelta(milliseconds=1)
 _encoder = msgspec.json.Encoder()
 
 
+@lru_cache(maxsize=64)
+def _minute_text(minute: int) -> str:
+    return (datetime(1970, 1, 1) + timedelta(minutes=minute)).isoformat("T", "minutes")
+
+
 def trace_open(graph_id: str, zero_ms: int, tags: Mapping[str, str]) -> TraceOpen:
-    started_at = (_EPOCH + zero_ms * _MILLISECOND).isoformat("T", "milliseconds") + "Z"
+    minute, ms = divmod(zero_ms, 60_000)
+    started_at = f"{_minute_text(minute)}:{ms // 1000:02}.{ms % 1000:03}Z"
     kept = {key: value[:MAX_TAG_CHARACTERS] for key, value in sorted(tags.items())[:MAX_TAGS]}
     return TraceOpen(graph_id, FORMAT_VERSION, started_at, kept)
 
