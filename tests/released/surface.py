@@ -44,7 +44,9 @@ def flags_of(commands, environment):
     found = {}
     for command, (status, text) in zip(commands, run_each(runs, environment), strict=True):
         assert status == 0, text
-        found[command] = ["FILE ..."] if "FILE [FILE ...]" in text else []
+        # What the help calls the operand is no part of an invocation; that it takes one or more is.
+        operand = re.search(r"^positional arguments:\n  (\w+)", text, re.MULTILINE)
+        found[command] = ["FILE ..."] if operand and f"{operand[1]} [{operand[1]} ...]" in text else []
         for flag, form, about in re.findall(r"^  (--[\w-]+)(, --no-[\w-]+| \w+)?\s+(.*)", text, re.MULTILINE):
             notes = re.findall(r"\(default: [^)]*\)|may be repeated", about)[:1]
             found[command].append(" ".join([flag + (" X" if form.startswith(" ") else form), *notes]))
