@@ -43,6 +43,7 @@ DEBUG_TEXT = f"2026-05-06T07:00:00Z\tinfo\tResourceSpans #0\nSpan #0\n    Trace 
         ("a web page", '\n<!DOCTYPE html>\n<html lang="en"><script>\n{"a": 1}\n</script>'),
         ("No traces found", {"error": {"httpCode": 404, "message": "No traces found"}}),
         ("Unauthorized", {"message": "Unauthorized"}),
+        ("Denied", {"errors": [{"message": "Denied"}], "result": [], "meta": {"request": "a1"}}),
         ("no org id", "no org id\n"),
         ("503", "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\n\r\n"),
     ],
@@ -55,6 +56,13 @@ def test_it_is_refused_by_name_even_in_a_folder(files, name, content):
     assert (outcome.status, outcome.names) == (1, ["s1"])
     assert [name in line for line in outcome.err.splitlines() if "ERROR file other" in line] == [True]
     assert WHAT_IS_READ in outcome.err
+
+
+def test_a_report_that_lists_errors_is_an_unrelated_file(files):
+    files.write("good", otlp_document(1))
+    files.write("other", {"versions": {"python": "3.11"}, "passed": ["a"], "errors": ["b"]})
+    outcome = files.convert(files.folder)
+    assert (outcome.status, outcome.names, "passed over" in outcome.err) == (0, ["s1"], True)
 
 
 @pytest.mark.parametrize(

@@ -133,4 +133,8 @@ def error_page(head: str) -> str | None:
     if type(value) is not dict:
         return None
     is_bare_message = value.keys() <= _ERROR_KEYS and value.keys() & {"message", "detail"}
-    return json.dumps(value) if value.get("error") or value.get("errors") or is_bare_message else None
+    # Reports list errors too, but among other data. A reply has at most its metadata beside them.
+    others = (member for key, member in value.items() if key not in {"error", "errors", *_ERROR_KEYS})
+    has_data = sum(type(member) in (list, dict) and len(member) > 0 for member in others) > 1
+    is_error = (value.get("error") or value.get("errors")) and not has_data
+    return json.dumps(value) if is_error or is_bare_message else None
