@@ -33,8 +33,8 @@ def repair(sql: sqlite3.Connection, incomplete: set[str]) -> list[str]:
     losses = []
     for number, table, noun in ((graphs, "graphs", "graphs"), (values, "contents", "values")):
         if table in incomplete:
-            losses.append(f"{number} damaged {noun} were removed, and an unknown number could not be read")
-        elif number:
+            losses.append(f"an unknown number of {noun} could not be read")
+        if number:
             losses.append(f"{number} damaged {noun} were removed")
     if "services" in incomplete:
         losses.append("some graphs may be listed under their own service only")
