@@ -18,7 +18,7 @@ class _Store:
         self._log = directory / f"{self.KIND}.log"
         self._stack = contextlib.ExitStack()
         self._http = self._stack.enter_context(httpx.Client(trust_env=False, timeout=120))
-        self._port = self._intake_port = self._new_port()
+        self._port = self._receiver_port = self._new_port()
         self._url = f"http://127.0.0.1:{self._port}"
         self.operand = f"{self.KIND}+{self._url}"
 
@@ -47,7 +47,7 @@ class _Store:
         """Returns once the store has every span."""
         spans = (span for each in traces for span in each)
         while some := list(islice(spans, 5000)):
-            url = f"http://127.0.0.1:{self._intake_port}/api/v2/spans"
+            url = f"http://127.0.0.1:{self._receiver_port}/api/v2/spans"
             self._http.post(url, json=list(map(zipkin_span, some))).raise_for_status()
             self._wait_for(some[-1])
 
@@ -76,10 +76,10 @@ class Jaeger(_Store):
     READY, BY_ID = "/api/services", "/api/traces/"
 
     def _command(self):
-        self._intake_port = self._new_port()
+        self._receiver_port = self._new_port()
         ports = {
             "query.http-server.host-port": self._port,
-            "collector.zipkin.host-port": self._intake_port,
+            "collector.zipkin.host-port": self._receiver_port,
             "admin.http.host-port": 0,
             "query.grpc-server.host-port": self._new_port(),
             "collector.grpc-server.host-port": self._new_port(),

@@ -1,4 +1,4 @@
-"""At max-disk or on a full disk senders are asked to retry, and intake resumes by itself."""
+"""At max-disk or on a full disk senders are asked to retry, and requests are taken again without a restart."""
 
 import contextlib
 import itertools
@@ -181,7 +181,7 @@ def test_waits_stand_still_while_senders_are_refused_and_for_a_while_after(bench
     assert collector.pipeline.clock.now() == refused_at + 1
 
 
-def test_a_graph_that_is_never_taken_does_not_keep_intake_closed(bench, backend):
+def test_a_graph_that_is_never_taken_does_not_prolong_back_pressure(bench, backend):
     backend.fault = lambda records, _: any(r.get("name") == "bad" for r in records) and Answer(500)
     collector = bench(max_disk=BOUND)
     collector.offer(span(1, name="bad"))
@@ -235,7 +235,7 @@ def test_a_disk_that_something_else_fills_loses_and_splits_nothing(small_disk, b
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
-def test_writes_that_fail_are_never_acknowledged_and_intake_resumes(collect, backend):
+def test_writes_that_fail_are_never_acknowledged_and_later_ones_are(collect, backend):
     collector, load = collect(), Load()
     _, hard = resource.prlimit(collector.process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(collector.process.pid, resource.RLIMIT_FSIZE, (1 << 20, hard))

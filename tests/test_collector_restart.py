@@ -139,7 +139,7 @@ def test_the_wait_clock_stands_still_while_paused():
     assert clock.now() == 103
 
 
-def test_a_stop_refuses_intake_and_gives_delivery_a_last_try(bench, backend):
+def test_a_stop_refuses_requests_and_gives_delivery_a_last_try(bench, backend):
     backend.fault = lambda *_: Answer(503, headers={"Retry-After": "600"})
     collector = bench(shutdown_timeout=60)
     collector.offer(span(1))

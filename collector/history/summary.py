@@ -45,10 +45,10 @@ class Totals(msgspec.Struct):
         self.traces.update(conversion.traces)
 
     def note_incomplete(self, marks: list[str]) -> None:
-        room = _NAMED_AT_THE_END - len(self.incomplete)
-        self.incomplete += marks[:room]
-        self.incomplete_logged += len(marks[room:])
-        log_incomplete(marks[room:])
+        free = _NAMED_AT_THE_END - len(self.incomplete)
+        self.incomplete += marks[:free]
+        self.incomplete_logged += len(marks[free:])
+        log_incomplete(marks[free:])
 
     def log_incomplete(self) -> None:
         log_incomplete(self.incomplete)

@@ -1,1 +1,1 @@
-"""A Kafka consumer group as one more source. Only `client.py` needs the extra `kafka`."""
+"""A Kafka consumer group as one more source. Only `librdkafka.py` and the two clients need the extra."""

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable
 
+from collector.kafka.admission import BatchAdmission
 from collector.kafka.group import MarksGroup, Unanswered
-from collector.kafka.intake import Intake
 from collector.kafka.pacing import Pacer
 from collector.kafka.publishing import MarkPublisher
 from collector.kafka.rereading import Rereader
@@ -24,10 +24,10 @@ class Parts:
         max_request: int,
         wall: Callable[[], float] = time.time,
     ) -> None:
-        self.intake = Intake(pipeline)
+        self.admission = BatchAdmission(pipeline)
         self.pacer = Pacer(pipeline, spans_topic, max_request)
-        self.staging = Staging(pipeline, self.intake)
-        self.rereader = Rereader(pipeline, self.intake, self.pacer, marks)
+        self.staging = Staging(pipeline, self.admission)
+        self.rereader = Rereader(pipeline, self.admission, self.pacer, marks)
         self.publisher = MarkPublisher(pipeline, self.staging, self.rereader, marks, wall)
 
     def publish_last_marks(self) -> None:

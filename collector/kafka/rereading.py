@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from collector.kafka.admission import BatchAdmission
 from collector.kafka.batch import Batch, Message, Partition
 from collector.kafka.buffers import PartitionBuffers
 from collector.kafka.group import MarksGroup, Unanswered
-from collector.kafka.intake import Intake
 from collector.kafka.marks import Mark
 from collector.kafka.pacing import Pacer
 from collector.pipeline.backpressure import Busy
@@ -20,9 +20,11 @@ _IDLE_SECONDS = 0.1
 
 
 class Rereader:
-    def __init__(self, pipeline: Pipeline, intake: Intake, pacer: Pacer, group: MarksGroup) -> None:
+    def __init__(
+        self, pipeline: Pipeline, admission: BatchAdmission, pacer: Pacer, group: MarksGroup
+    ) -> None:
         self._pipeline = pipeline
-        self._intake = intake
+        self._admission = admission
         self._pacer = pacer
         self._group = group
         self._table = InheritedMarks(pipeline.store)
@@ -120,11 +122,11 @@ class Rereader:
     def _save(self, left: Mapping[Partition, Mark], batches: Sequence[Batch] = (), expired: int = 0) -> None:
         """Stores what is left, in the transaction that admits the batches."""
         left = {partition: mark for partition, mark in left.items() if mark.ranges}
-        with self._intake.engine_locked():
+        with self._admission.engine_locked():
             if batches:
                 self._pipeline.backpressure.require_space(sum(batch.size for batch in batches))
-            with self._intake.admitting(batches, in_doubt=batches) as counters:
+            with self._admission.admitting(batches, in_doubt=batches) as counters:
                 self._table.replace((p, msgspec.msgpack.encode(mark)) for p, mark in left.items())
                 counters.kafka.expired += expired
             self.left = left
-            self._intake.after_admitting(batches, counters)
+            self._admission.after_admitting(batches, counters)

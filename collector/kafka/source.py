@@ -48,7 +48,7 @@ class KafkaSource(Collector):
             self._stopping.set()
             self._thread.join(_STOP_SECONDS)
             # Whatever the thread is still waiting for, it may not touch the store afterwards.
-            self._parts.intake.close()
+            self._parts.admission.close()
 
     def collect(self) -> Iterator[Metric]:
         counters, reader = self._pipeline.store.counters.kafka, self._reader

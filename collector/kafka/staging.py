@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from collector.kafka.admission import BatchAdmission
 from collector.kafka.batch import Batch, Partition
 from collector.kafka.claims import Claim, Position, Verdict
-from collector.kafka.intake import Intake
 from collector.pipeline.backpressure import STOPPING, Busy
 from collector.pipeline.wiring import Pipeline
 from collector.storage.staged import StagedBatches
@@ -24,10 +24,10 @@ class Staged(NamedTuple):
 
 
 class Staging:
-    def __init__(self, pipeline: Pipeline, intake: Intake | None = None) -> None:
+    def __init__(self, pipeline: Pipeline, admission: BatchAdmission | None = None) -> None:
         self._pipeline = pipeline
         self._table = StagedBatches(pipeline.store)
-        self._intake = intake or Intake(pipeline)
+        self._admission = admission or BatchAdmission(pipeline)
         self.owner = self._table.owner
         found = (msgspec.msgpack.decode(body, type=Staged) for body in self._table.bodies())
         # At most one batch of each partition.
@@ -40,7 +40,7 @@ class Staging:
     def stage(self, entries: Sequence[Staged]) -> None:
         """Raises `Busy` if they do not fit."""
         bodies = {entry.batch.partition: _pack(entry) for entry in entries}
-        with self._intake.engine_locked():
+        with self._admission.engine_locked():
             if self._pipeline.requests.is_closed:
                 raise Busy(STOPPING)
             self._pipeline.backpressure.require_space(sum(map(len, bodies.values())))
@@ -59,13 +59,13 @@ class Staging:
             return
         doubted = [self.staged[p].batch for p in resolved if verdicts[p] is Verdict.UNKNOWN]
         kept = doubted + [self.staged[p].batch for p in resolved if verdicts[p] is Verdict.OURS]
-        with self._intake.engine_locked():
-            with self._intake.admitting(kept, in_doubt=doubted) as counters:
+        with self._admission.engine_locked():
+            with self._admission.admitting(kept, in_doubt=doubted) as counters:
                 self._table.remove(resolved)
                 counters.kafka.doubted += sum(batch.messages for batch in doubted)
             for partition in resolved:
                 del self.staged[partition]
-            self._intake.after_admitting(kept, counters)
+            self._admission.after_admitting(kept, counters)
         for batch in doubted:
             logger.warning(
                 "Kafka no longer says who took offsets %d to %d of %s/%d: they are kept, under derived "

@@ -54,19 +54,19 @@ class RejectedRecords:
     def _fitting(self, rejected: Sequence[Rejected]) -> Iterator[list[bytes]]:
         """The lines that there is room for, at most a file's worth at a time."""
         at = datetime.now(UTC).isoformat(timespec="seconds")
-        room = self._budget.rejected - sum(map(_size, kept_files(self.directory)))
+        free = self._budget.rejected - sum(map(_size, kept_files(self.directory)))
         lines: list[bytes] = []
         size = 0
         for _, record, code, message in rejected:
             entry = {"rejected_at": at, "code": code, "message": message, "record": msgspec.Raw(record)}
             line = msgspec.json.encode(entry) + b"\n"
-            if len(line) > room:
+            if len(line) > free:
                 continue
             if lines and size + len(line) > self._budget.rejected_file:
                 yield lines
                 lines, size = [], 0
             lines.append(line)
-            room, size = room - len(line), size + len(line)
+            free, size = free - len(line), size + len(line)
         if lines:
             yield lines
 

@@ -126,15 +126,15 @@ def admit(sql: sqlite3.Connection, subjects: Sequence[Subject]) -> dict[Subject,
         {"operation": OPERATION, "totals": TOTALS, "other": _key(OTHER_OPERATIONS)},
     ).fetchone()
     # By whether the subject is an operation.
-    room = {True: report.MAX_OPERATIONS - operations, False: report.MAX_SUBJECTS - findings}
+    free = {True: report.MAX_OPERATIONS - operations, False: report.MAX_SUBJECTS - findings}
     rows: list[tuple[int, str, str]] = []
     for subject in subjects:
         if subject in ids:
             continue
         if subject not in (ALL_OPERATIONS, OTHER_OPERATIONS):
-            if room[subject.kind == OPERATION] <= 0:
+            if free[subject.kind == OPERATION] <= 0:
                 continue
-            room[subject.kind == OPERATION] -= 1
+            free[subject.kind == OPERATION] -= 1
         ids[subject] = last_id + len(rows) + 1
         rows.append((ids[subject], subject.kind, _key(subject)))
     over_rows(sql, "INSERT INTO retry_subjects (id, kind, key) {}", rows)

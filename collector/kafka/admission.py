@@ -18,7 +18,7 @@ from collector.storage.undelivered import Listed
 _KEYING = ("partition_traces_by_id", "partition_logs_by_trace_id")
 
 
-class Intake:
+class BatchAdmission:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         self._traces = Traces(pipeline.store)
