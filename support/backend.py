@@ -20,11 +20,31 @@ class Answer(NamedTuple):
 RESET = Answer(0)
 
 
-class _Server(ThreadingHTTPServer):
+class QuietServer(ThreadingHTTPServer):
     request_queue_size = 128
 
     def handle_error(self, request, client_address):
-        pass  # Senders are killed in the middle of requests.
+        pass  # Clients are killed in the middle of requests.
+
+
+class AnsweringHandler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def send(self, answer):
+        if answer is RESET:
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.close_connection = True
+            self.connection.close()
+            return
+        self.send_response(answer.status)
+        for name, value in ({"Content-Length": len(answer.body)} | (answer.headers or {})).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(answer.body)
+
+    def log_message(self, *_):
+        pass
 
 
 class RecordingBackend:
@@ -35,7 +55,7 @@ class RecordingBackend:
         self.fault = self.rejects = None
         self.capabilities = Answer(200, b'{"limits": {"record_format_versions": [1, 2]}}')
         self._changed = threading.Condition()
-        self._server = _Server(("127.0.0.1", port), _handler(self))
+        self._server = QuietServer(("127.0.0.1", port), _handler(self))
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self.port = self._server.server_address[1]
@@ -79,10 +99,7 @@ class RecordingBackend:
 
 
 def _handler(backend):
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-        disable_nagle_algorithm = True
-
+    class Handler(AnsweringHandler):
         def do_GET(self):
             self.send(backend.capabilities)
 
@@ -92,20 +109,5 @@ def _handler(backend):
                 body = gzip.decompress(body)
             self.headers["X-Path"] = self.path
             self.send(backend.answer(body, self.headers))
-
-        def send(self, answer):
-            if answer is RESET:
-                self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-                self.close_connection = True
-                self.connection.close()
-                return
-            self.send_response(answer.status)
-            for name, value in ({"Content-Length": len(answer.body)} | (answer.headers or {})).items():
-                self.send_header(name, str(value))
-            self.end_headers()
-            self.wfile.write(answer.body)
-
-        def log_message(self, *_):
-            pass
 
     return Handler

@@ -5,12 +5,11 @@ import random
 import re
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
 from collector.history.selection import parse_time
-from support.backend import Answer
+from support.backend import Answer, AnsweringHandler, QuietServer
 from support.histories import SECOND, jaeger_trace, resource_spans, zipkin_span
 
 
@@ -41,7 +40,7 @@ class FakeStore:
         self.cap, self.max_limit, self.fault = cap, max_limit, None
         self.requests, self.most_at_once = [], 0
         self._at_once, self._lock = 0, threading.Lock()
-        self._server = _Server(("127.0.0.1", 0), _handler(self))
+        self._server = QuietServer(("127.0.0.1", 0), _handler(self))
         self.operand = f"{self.KIND}+http://127.0.0.1:{self._server.server_address[1]}"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -209,25 +208,9 @@ def _has_service(spans, search):
     return not search.service or any(span.service == search.service for span in spans)
 
 
-class _Server(ThreadingHTTPServer):
-    def handle_error(self, request, client_address):
-        pass  # Readers are killed in the middle of requests.
-
-
 def _handler(store):
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-        disable_nagle_algorithm = True
-
+    class Handler(AnsweringHandler):
         def do_GET(self):
-            answer = store.answer(self.path, self.headers)
-            self.send_response(answer.status)
-            for name, value in ({"Content-Length": len(answer.body)} | (answer.headers or {})).items():
-                self.send_header(name, str(value))
-            self.end_headers()
-            self.wfile.write(answer.body)
-
-        def log_message(self, *_):
-            pass
+            self.send(store.answer(self.path, self.headers))
 
     return Handler
