@@ -1,4 +1,4 @@
-"""At max-disk or on a full disk senders are asked to retry, and requests are taken again without a restart."""
+"""At max-disk or on a full disk senders are asked to retry, until there is space again."""
 
 import contextlib
 import itertools
