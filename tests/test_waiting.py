@@ -1,9 +1,9 @@
 """When the collector places, and what later arrivals do."""
 
-from otel_bridge.assembly.step_writer import StepWriter
 from otel_bridge.assembly.tree import Tree
+from otel_bridge.conventions.translation import Translator
 from support.assembly import converted
-from support.otlp import LOCAL_PARENT, REMOTE_PARENT, TRACE_ID, log, span
+from support.otlp import LOCAL_PARENT, REMOTE_PARENT, TRACE_ID, event, log, span
 
 
 def test_a_whole_trace_is_placed_after_ten_seconds_of_silence(timeline):
@@ -150,12 +150,12 @@ def test_a_logfire_pending_span_opens_its_step_and_is_never_one(timeline):
 
 
 def test_a_span_that_cannot_be_translated_is_lost_alone(timeline, monkeypatch):
-    write = StepWriter.write
+    plan = Translator.plan
     monkeypatch.setattr(
-        StepWriter, "write", lambda self, s, *rest: 1 / 0 if s.name == "s2" else write(self, s, *rest)
+        Translator, "plan", lambda self, s, *rest: 1 / 0 if s.name == "s2" else plan(self, s, *rest)
     )
     time = timeline()
-    time.send(span(1), span(2, 1), span(3, 2))
+    time.send(span(1), span(2, 1, events=[event("sent")]), span(3, 2))
     time.wait(10)
     assert (time.graph.outline(), time.graph.lost) == (["0 s1", "0.0 s2 …", "0.0.0 s3"], 1)
 

@@ -1,7 +1,8 @@
 """Sets up the native short cut for plain spans: those that ended well, and that no rule singles out.
 
 Placing one takes no decision: it gets the next ordinal under its parent. `place` goes through a placing's
-spans in order, and returns the position of the first that it leaves to `positions.py`.
+spans in order, and returns the position of the first that it leaves to `positions.py`: one that the caller
+singled out, that is near a limit, or that might hold a secret.
 """
 
 from otel_bridge.assembly.ledger import DEEPEST_PARENT, Node
@@ -23,10 +24,7 @@ def plain_placer(
         return None
 
     def plan_of(span: Span, shape: Shape) -> Plan | None:
-        try:
-            return None if shape.has_secret_keys else translator.plan(span, shape, (), False)
-        except Exception:
-            return None  # The reference meets the same fault, and counts and logs it.
+        return None if shape.has_secret_keys else translator.plan(span, shape, (), False)
 
     limits = STEP_CAP, DEEPEST_PARENT, LONGEST_US
     return speedups.PlainPlacer(steps.native, Node, plan_of, step_name, settings.redact_defaults, *limits)

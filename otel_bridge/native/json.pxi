@@ -3,7 +3,7 @@
 cdef struct Buffer:
     char* data
     Py_ssize_t size
-    Py_ssize_t room
+    Py_ssize_t capacity
     # Python wrote some of it, perhaps bytes as base64.
     bint has_fallback
     # Most values are small, and fit here.
@@ -21,7 +21,7 @@ cdef const char* SHORT_ESCAPES = b"uuuuuuuubtnufruuuuuuuuuuuuuuuuuu"
 
 
 cdef inline void begin(Buffer* out) noexcept:
-    out.data, out.size, out.room, out.has_fallback = out.first, 0, sizeof(out.first), False
+    out.data, out.size, out.capacity, out.has_fallback = out.first, 0, sizeof(out.first), False
 
 
 cdef inline void release(Buffer* out) noexcept:
@@ -29,18 +29,18 @@ cdef inline void release(Buffer* out) noexcept:
         free(out.data)
 
 
-cdef int grow(Buffer* out, Py_ssize_t room) except -1:
-    cdef char* grown = <char*>malloc(room)
+cdef int grow(Buffer* out, Py_ssize_t capacity) except -1:
+    cdef char* grown = <char*>malloc(capacity)
     if grown == NULL:
         raise MemoryError
     memcpy(grown, out.data, out.size)
     release(out)
-    out.data, out.room = grown, room
+    out.data, out.capacity = grown, capacity
     return 0
 
 
 cdef inline char* reserve(Buffer* out, Py_ssize_t more) except NULL:
-    if out.size + more > out.room:
+    if out.size + more > out.capacity:
         grow(out, 2 * (out.size + more))
     return out.data + out.size
 

@@ -1,5 +1,5 @@
 # Gives spans that need no decision the next ordinal under their parent, and writes their steps.
-# `assembly/plain.py` says which those are, and `assembly/positions.py` has the reference.
+# `assembly/plain.py` sets it up, and `assembly/positions.py` has the reference.
 
 cdef enum:
     MAX_KNOWN_NAMES = 4096
@@ -37,7 +37,10 @@ cdef class PlainPlacer:
             number = PARENT_GRAPH.of(parent)
             if number < 0:
                 break
-            node = self.place_one(span, shapes[rank], parent, number, graphs[number], records)
+            try:
+                node = self.place_one(span, shapes[rank], parent, number, graphs[number], records)
+            except Exception:
+                break  # The reference meets the same fault, and counts and logs it.
             if node is None:
                 break
             nodes[span_id] = node
@@ -49,7 +52,8 @@ cdef class PlainPlacer:
         cdef str name = SPAN_NAME.of(span), parent_path = PARENT_PATH.of(parent)
         cdef uint64_t start_ns = SPAN_START_NS.of(span), end_ns = SPAN_END_NS.of(span)
         cdef long long graph_spans = GRAPH_SPANS.of(graph)
-        cdef Position position = Position(0, False, <long long>(start_ns // 1000) - <long long>GRAPH_ZERO_US.of(graph), (end_ns - start_ns) // 1000)
+        cdef long long zero_us = GRAPH_ZERO_US.of(graph)
+        cdef Position position = Position(0, False, <long long>(start_ns // 1000) - zero_us, (end_ns - start_ns) // 1000)
         if end_ns < start_ns or not 0 <= position.started_us <= self.longest_us or position.duration_us > self.longest_us:
             return None
         if graph_spans >= self.max_spans or len(parent_path) >= self.max_path or not self.is_known(name):
@@ -69,7 +73,8 @@ cdef class PlainPlacer:
         resource_key = SPAN_ORIGIN.of(span).resource_key
         with_resource = PARENT_RESOURCE_KEY.of(parent) != resource_key
         if not self.writer.write_at(
-            span, plan, name, self.no_notes, with_resource, self.searches, position, path, PARENT_NAME.of(parent), graph, records[number]
+            span, plan, name, self.no_notes, with_resource, self.searches,
+            position, path, PARENT_NAME.of(parent), graph, records[number],
         ):
             return None
         next_ordinals[parent_path] = ordinal + 1

@@ -1,5 +1,5 @@
 # Carries out a plan (`conventions/plans.py`): writes a span's slots, hashes them, and writes its records.
-# `assembly/writing.py` and `conventions/translation.py` have the reference.
+# `assembly/step_writer.py` has the reference.
 
 cdef enum:
     INPUT, OUTPUT, ERROR, LOGS, SLOTS
@@ -77,7 +77,9 @@ cdef class StepWriter:
         attempt, long long started_us, long long duration_us, graph, list lines not None,
     ):
         position = Position(attempt.number, attempt.declared, started_us, duration_us)
-        return self.write_at(span, plan, name, notes, with_resource, searches, position, attempt.path, attempt.parent_name, graph, lines)
+        return self.write_at(
+            span, plan, name, notes, with_resource, searches, position, attempt.path, attempt.parent_name, graph, lines
+        )
 
     cdef bint write_at(
         self, span, plan, str name, dict notes, with_resource, bint searches,
