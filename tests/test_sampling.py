@@ -168,6 +168,34 @@ def test_a_late_retry_of_a_dropped_trace_is_one_step(timeline, pause):
     assert (line.graph.outline(), line.graph.lost) == (["0 GET", "0 GET #1"], 0)
 
 
+def test_a_failed_parent_that_comes_after_its_dropped_children_is_sent(timeline):
+    line = timeline(sample_rate=0)
+    for each, wait in ((span(1), 20), (span(3, 2), 1000), (span(2, 1, failed=True), 20)):
+        line.send(each)
+        line.wait(wait)
+    assert (line.graph.outline(), line.graph.lost) == (["0 s2"], 0)
+    assert line.counters.spans.duplicate == 0
+
+
+@pytest.mark.parametrize("failing", [None, 2, 3])
+def test_a_late_span_that_still_runs_is_no_loss_and_is_judged_when_it_ends(timeline, failing):
+    line = timeline(sample_rate=0)
+    marks = {"logfire.span_type": "pending_span", "logfire.pending_parent_id": f"{1:016x}"}
+    for items, wait in (
+        ([span(1)], 20),
+        ([span(9, 2, "s2", attributes=marks)], 20),
+        ([span(3, 2, failed=failing == 3), log(2, "early")], 1000),
+        ([log(2, "just before its end")], 20),
+        ([span(2, 1, failed=failing == 2)], 20),
+    ):
+        line.send(*items)
+        line.wait(wait)
+    sent = [(graph.outline(), graph.lost) for graph in line.graphs.values()]
+    assert sent == ([([f"0 s{failing}"], 0)] if failing else [])
+    spans, logs = line.counters.spans, line.counters.logs
+    assert (spans.duplicate, logs.lost.total(), logs.placed) == (0, 0, int(failing == 2))
+
+
 def test_a_trace_that_is_placed_before_its_root_has_ended_is_kept(timeline):
     line = timeline(sample_rate=0)
     line.send(span(2, 1))

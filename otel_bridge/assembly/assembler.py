@@ -136,7 +136,8 @@ class Assembler:
         for span_id in list(waiting.logs):
             due = self._logs_deadline(trace, span_id).at(trace.last_arrival)
             if now >= due:
-                counters.logs.leave_out(Reason.NO_SPAN, len(waiting.take_logs(span_id)))
+                reason = Reason.SAMPLED if trace.ledger.has_sampled_out(span_id) else Reason.NO_SPAN
+                counters.logs.leave_out(reason, len(waiting.take_logs(span_id)))
             else:
                 dues.append(due)
         return min(dues, default=None)

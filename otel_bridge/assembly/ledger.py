@@ -144,6 +144,11 @@ class Ledger(msgspec.Struct, array_like=True):
     def has_running_steps(self) -> bool:
         return any(not step.is_placeholder for step in self.open_steps.values())
 
+    def has_sampled_out(self, span_id: str) -> bool:
+        return (
+            self.is_sampled_out and (node := self.nodes.get(span_id)) is not None and node.path == SAMPLED_OUT
+        )
+
     def forget_ended_spans(self) -> None:
         """Keeps what open steps need to be completed, and to be given further children."""
         kept = {*self.open_steps, *self.unended, self.true_root_id, *(graph.root_id for graph in self.graphs)}

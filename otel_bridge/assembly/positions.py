@@ -100,9 +100,13 @@ class Positioner:
         if not root.parent_id and root.state == ENDED and ledger.true_root_id is None:
             ledger.true_root_id = root.span_id
         self._dropped.update([span.span_id for span in family])
-        # A running span gets no node, so that it is judged when it has ended.
-        ledger.nodes.update({span.span_id: _SAMPLED_OUT for span in family if span.state != RUNNING})
         ended = [span for span in family if span.state == ENDED]
+        ledger.nodes.update({span.span_id: _SAMPLED_OUT for span in ended})
+        # The others may yet fail, and are judged when they have ended. A running one is no missing parent.
+        for span in family if len(ended) < len(family) else ():
+            if span.state == RUNNING:
+                ledger.nodes[span.span_id] = _SAMPLED_OUT
+                ledger.unended[span.span_id] = f"spans.filtered.{Reason.SAMPLED}"
         self._counters.spans.leave_out(Reason.SAMPLED, len(ended))
         for span in ended if waiting.logs else ():
             self._counters.logs.leave_out(Reason.SAMPLED, len(waiting.take_logs(span.span_id)))

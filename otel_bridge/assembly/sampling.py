@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from otel_bridge.assembly.ledger import SAMPLED_OUT, Ledger
+from otel_bridge.assembly.ledger import Ledger
 from otel_bridge.assembly.outcomes import Outcomes
 from otel_bridge.assembly.rules import Rules
 from otel_bridge.assembly.tree import TOP, Tree, is_behind_platform_hop
@@ -35,7 +35,7 @@ class Sampler:
                 if span.span_id not in ledger.open_steps and not self._rules.drops_trace(span):
                     family = tree.family(span)
                     yield span, family, self._first_decision(span, family)
-            elif ledger.is_sampled_out and (node := ledger.nodes.get(parent_id)) and node.path == SAMPLED_OUT:
+            elif ledger.has_sampled_out(parent_id):
                 family = tree.family(span)
                 reason = self._went_wrong(self._unfiltered(family))
                 yield span, family, {REASON: reason, PARTIAL: "true"} if reason else None

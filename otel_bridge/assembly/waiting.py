@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
-from otel_bridge.assembly.ledger import SAMPLED_OUT, Ledger
+from otel_bridge.assembly.ledger import Ledger
 from otel_bridge.conventions.dialects import logfire
 from otel_bridge.conventions.entries import log_entry, span_entry
 from otel_bridge.counters import Counters, Reason
@@ -77,6 +77,8 @@ class Waiting:
                     counters.spans.leave_out(Reason.START_NOTICE)
                 span = meaning
             span_id = span.span_id
+            if span.state == ENDED and _is_to_be_judged(span_id, ledger):
+                del nodes[span_id], ledger.unended[span_id]
             if span_id in held:
                 if self._better(span, held[span_id], counters) is held[span_id]:
                     continue
@@ -116,9 +118,12 @@ class Waiting:
         for log in logs:
             if not log.span_id:
                 counters.logs.leave_out(Reason.NO_SPAN)
-            elif log.span_id in ledger.nodes and log.span_id not in ledger.open_steps:
-                is_dropped = ledger.nodes[log.span_id].path == SAMPLED_OUT
-                counters.logs.leave_out(Reason.SAMPLED if is_dropped else Reason.LATE)
+            elif log.span_id in ledger.nodes and not (
+                log.span_id in ledger.open_steps or _is_to_be_judged(log.span_id, ledger)
+            ):
+                counters.logs.leave_out(
+                    Reason.SAMPLED if ledger.has_sampled_out(log.span_id) else Reason.LATE
+                )
             else:
                 records = self.logs.setdefault(log.span_id, {})
                 if records.setdefault(LogKey(log.time_ns, log.sequence, dump(log_entry(log))), log) is log:
@@ -180,6 +185,11 @@ class Waiting:
 
     def orphans(self) -> list[Span]:
         return [span for span in self.spans.values() if span.parent_id not in self.spans]
+
+
+def _is_to_be_judged(span_id: str, ledger: Ledger) -> bool:
+    """Whether sampling dropped the span while it ran."""
+    return ledger.has_sampled_out(span_id) and span_id in ledger.unended
 
 
 def _outline(span: Span) -> bytes:
