@@ -196,6 +196,15 @@ def test_a_late_span_that_still_runs_is_no_loss_and_is_judged_when_it_ends(timel
     assert (spans.duplicate, logs.lost.total(), logs.placed) == (0, 0, int(failing == 2))
 
 
+def test_a_dropped_second_root_takes_nothing_from_the_first(timeline):
+    line = timeline(sample_rate=0)
+    line.send(span(1, failed=True), span(2))
+    line.wait(20)
+    line.send(span(4, 3))
+    line.wait(1000)
+    assert (line.graph.id, len(line.graph.steps)) == (TRACE_ID, 2)
+
+
 def test_a_trace_that_is_placed_before_its_root_has_ended_is_kept(timeline):
     line = timeline(sample_rate=0)
     line.send(span(2, 1))

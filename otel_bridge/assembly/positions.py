@@ -93,12 +93,14 @@ class Positioner:
                 self._drop(root, family)
             else:
                 self._sampling_tags[root.span_id] = tags
+        if self._dropped and self._ledger.true_root_id is None:
+            roots = (s.span_id for s in self._tree.spans if not s.parent_id and s.state != MISSING)
+            if (first := next(roots, None)) in self._dropped:
+                self._ledger.true_root_id = first
 
     def _drop(self, root: Span, family: list[Span]) -> None:
         ledger, waiting, rules = self._ledger, self._waiting, self._rules
         ledger.is_sampled_out = True
-        if not root.parent_id and root.state == ENDED and ledger.true_root_id is None:
-            ledger.true_root_id = root.span_id
         self._dropped.update([span.span_id for span in family])
         ended = [span for span in family if span.state == ENDED]
         ledger.nodes.update({span.span_id: _SAMPLED_OUT for span in ended})
