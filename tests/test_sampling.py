@@ -24,7 +24,7 @@ from support.mixed_traces import (
     mixed,
     trace_of,
 )
-from support.otlp import TRACE_ID, log, request, span
+from support.otlp import REMOTE_PARENT, TRACE_ID, log, request, span
 
 # The trace id's last 56 bits are its randomness.
 LUCKY, UNLUCKY = (1 << 56) - 1, 0xA1
@@ -203,6 +203,20 @@ def test_a_dropped_second_root_takes_nothing_from_the_first(timeline):
     line.send(span(4, 3))
     line.wait(1000)
     assert (line.graph.id, len(line.graph.steps)) == (TRACE_ID, 2)
+
+
+def test_a_filter_that_cannot_leave_a_root_out_does_not_hide_its_failure():
+    root = span(2, 1, failed=True, flags=REMOTE_PARENT)
+    assert kept([root], sample_rate=0, filter_names=["s2"]) == [{"reason": "failure"}]
+
+
+def test_a_filtered_span_does_not_start_a_partial_graph(timeline):
+    line = timeline(sample_rate=0, filter_names=["s2"])
+    line.send(span(1))
+    line.wait(20)
+    line.send(span(2, 1, failed=True), span(3, 2, failed=True), span(4, 2))
+    line.wait(20)
+    assert (line.graph.outline(), line.counters.spans.filtered.total()) == (["0 s3"], 3)
 
 
 def test_a_trace_that_is_placed_before_its_root_has_ended_is_kept(timeline):

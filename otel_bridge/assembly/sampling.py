@@ -30,26 +30,32 @@ class Sampler:
     def decisions(self) -> Iterator[tuple[Span, list[Span], Tags | None]]:
         """Each span that would start a graph, with all that is below it, and its tags if it is kept."""
         ledger, tree = self._ledger, self._tree
-        for span, parent_id in zip(tree.spans, tree.parents, strict=True):
+        filtered: set[str] = set()
+        for rank in tree.order() if ledger.is_sampled_out else range(len(tree.spans)):
+            span, parent_id = tree.spans[rank], tree.parents[rank]
             if parent_id == TOP:
                 if span.span_id not in ledger.open_steps and not self._rules.drops_trace(span):
                     family = tree.family(span)
                     yield span, family, self._first_decision(span, family)
-            elif ledger.has_sampled_out(parent_id):
+            elif ledger.is_sampled_out and (parent_id in filtered or ledger.has_sampled_out(parent_id)):
+                if self._rules.has_filters and self._rules.filters(span):
+                    filtered.add(span.span_id)  # Its children take its place.
+                    yield span, [span], None
+                    continue
                 family = tree.family(span)
-                reason = self._went_wrong(self._unfiltered(family))
+                reason = self._went_wrong(self._unfiltered(span, family))
                 yield span, family, {REASON: reason, PARTIAL: "true"} if reason else None
 
     def _first_decision(self, root: Span, family: list[Span]) -> Tags | None:
         rate = self._rules.settings.sample_rate
         if rate == 1:
             return {}
-        reason = self._went_wrong(self._unfiltered(family)) or self._other_reason(root, family)
+        reason = self._went_wrong(self._unfiltered(root, family)) or self._other_reason(root, family)
         return {REASON: reason} if reason else kept_by_chance(root, rate)
 
-    def _unfiltered(self, family: list[Span]) -> list[Span]:
+    def _unfiltered(self, root: Span, family: list[Span]) -> list[Span]:
         rules = self._rules
-        return [s for s in family if not (s.parent_id and rules.filters(s))] if rules.has_filters else family
+        return [s for s in family if s is root or not rules.filters(s)] if rules.has_filters else family
 
     def _went_wrong(self, spans: Sequence[Span]) -> KeptFor | None:
         failed, watched = self._outcomes.failed, self._outcomes.watched

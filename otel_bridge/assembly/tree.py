@@ -138,7 +138,8 @@ class Tree:
     def family(self, top: Span) -> list[Span]:
         """`top` and its descendants in this placing."""
         if not self._children:
-            if len(starts := set(self.parents) - self._by_id.keys()) == 1 == self.parents.count(*starts):
+            starts = set(self.parents) - self._by_id.keys()
+            if starts == {self._moved.get(top.span_id, top.parent_id)} and self.parents.count(*starts) == 1:
                 return self.spans
             for span, parent_id in zip(self.spans, self.parents, strict=True):
                 self._children.setdefault(parent_id, []).append(span)
