@@ -219,6 +219,24 @@ def test_a_filtered_span_does_not_start_a_partial_graph(timeline):
     assert (line.graph.outline(), line.counters.spans.filtered.total()) == (["0 s3"], 3)
 
 
+def test_a_late_retry_keeps_its_first_attempt_though_that_did_not_fail(timeline):
+    line = timeline(sample_rate=0)
+    line.send(span(1))
+    line.wait(20)
+    line.send(*(span(n, 1, "job", attributes={"otel_bridge.retry_key": "a"}) for n in (2, 3)))
+    line.wait(20)
+    assert line.graph.outline() == ["0 job", "0 job #1"]
+
+
+def test_late_siblings_of_a_failure_are_not_taken_for_its_retries(timeline):
+    line = timeline(sample_rate=0)
+    calls = [span(n, 1, "job", attributes={"item": n}, failed=n == 2) for n in range(2, 6)]
+    for spans in ([span(1)], calls[:1], calls[1:]):
+        line.send(*spans)
+        line.wait(20)
+    assert line.graph.outline() == ["0 job"]
+
+
 def test_a_trace_that_is_placed_before_its_root_has_ended_is_kept(timeline):
     line = timeline(sample_rate=0)
     line.send(span(2, 1))

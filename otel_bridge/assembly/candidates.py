@@ -30,7 +30,11 @@ def _name_key(span: Span, call_name: str) -> str:
 def all_by_name(ledger: Ledger, span: Span) -> Sequence[Candidate] | None:
     """Those with the span's parent and name. None if some have overflowed."""
     key = _name_key(span, span.name)
-    return None if f"{_LATEST_OVERFLOW} {key}" in ledger.candidates else ledger.candidates.get(key, ())
+    return None if has_overflowed(ledger, key) else ledger.candidates.get(key, ())
+
+
+def has_overflowed(ledger: Ledger, key: str) -> bool:
+    return f"{_LATEST_OVERFLOW} {key}" in ledger.candidates
 
 
 def recent(ledger: Ledger, key: str, asked_like: Callable[[Candidate], Digests]) -> list[Candidate]:

@@ -126,12 +126,19 @@ class RetryMatcher:
         candidates.add(self._ledger, self._key(self._as_next_expected(span, candidate)), candidate)
 
     def rehearse(self, spans: list[Span]) -> set[str]:
-        """The ids of those that are or hide retries, or that may continue a step of an earlier placing."""
-        found = {span.span_id for span in spans if self._ledger.candidates.get(self._key(span))}
-        scratch = RetryMatcher(Ledger(), self._relatives, observes=self._observes)
+        """The ids of those that will be attempts of a retried step, or that hide retries."""
+        found, copy = set(), Ledger()
+        for span in spans:
+            if earlier := self._ledger.candidates.get(key := self._key(span)):
+                copy.candidates[key] = list(earlier)
+                if candidates.has_overflowed(self._ledger, key):
+                    found.add(span.span_id)  # It may continue one that is not copied.
+        scratch = RetryMatcher(copy, self._relatives, observes=self._observes)
         for span in spans:
             match, attempt = scratch.match(span) if span.parent_id else Match(), Attempt(0, "", 0, None)
-            if match.earlier or scratch.notes(span, attempt, match, explains=False):
+            if match.earlier:
+                found |= {span.span_id, match.earlier.span_id}
+            elif scratch.notes(span, attempt, match, explains=False):
                 found.add(span.span_id)
             scratch.remember(span, attempt, match)
         return found
