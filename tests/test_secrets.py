@@ -143,9 +143,10 @@ def test_an_object_under_a_key(key):
     assert SECRET not in sent({"a": {key: {"sessionid" if key == "cookies" else "other": SECRET}}})
 
 
+@pytest.mark.parametrize("spelling", [list, json.dumps, lambda words: json.dumps({"run": json.dumps(words)})])
 @pytest.mark.parametrize("command", COMMANDS)
-def test_a_secret_among_arguments(command):
-    lines = sent({"process.command_args": command.replace("§", SECRET).split()})
+def test_a_secret_among_arguments(command, spelling):
+    lines = sent({"process.command_args": spelling(command.replace("§", SECRET).split())})
     assert (SECRET in lines, command.split()[0] in lines) == (False, True)
 
 

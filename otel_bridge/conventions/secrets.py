@@ -161,7 +161,7 @@ TEXT_RULES = (
     _text("", rf"(?<![\w-])--?(?={_MAYBE_SECRET_KEY})(?P<key>[A-Za-z][\w.-]{{0,100}}+) ++{_ARGUMENT}"),
     _text("", rf"\b(?:set|setx|setenv|ENV) (?P<key>(?=\S{{0,100}}[_.])[\w./:-]{{1,100}}+) ++{_ARGUMENT}"),
     _text(
-        ' -u |"-u"|--user|--proxy-user',
+        ' -u |"-u|--user|--proxy-user',
         rf"""\bcurl{_LATER_IN_COMMAND}(?:-u|--user|--proxy-user)[ =]\\?["']?[^\s:]{{0,100}}+:"""
         r"""(?P<secret>[^\s"'\\]+)""",
     ),
