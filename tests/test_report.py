@@ -215,6 +215,13 @@ def test_a_graph_kept_by_chance_stands_for_others(command, file_of, reason, rate
     assert ("estimates" in command("report", file)) == (weight > 1)
 
 
+@pytest.mark.parametrize("late", [{"status": "error"}, {"attempt": 1}])
+def test_a_late_failure_or_retry_in_a_graph_kept_by_chance_counts_once(command, file_of, late):
+    tags = {"sampling.reason": "chance", "sampling.rate": "0.05"}
+    file = file_of(records.opening(tags=tags), records.step(), records.step(records.FIRST, **late))
+    assert json.loads(command("report", "--json", file))["graphs"] == 1
+
+
 def test_operations_and_findings_past_their_bounds_take_no_more_memory(report, monkeypatch):
     monkeypatch.setattr(report_module, "MAX_OPERATIONS", 3)
     monkeypatch.setattr(report_module, "MAX_SUBJECTS", 4)

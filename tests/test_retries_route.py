@@ -193,7 +193,10 @@ def test_sampled_graphs_are_weighed_and_the_reply_says_so(served, report_of):
     sent = weighed(records_of(random_spans(2)), [None, "0.25", "0.1"])
     served.send(*sent)
     reply = reported(served)
-    assert reply == report_of(sent) and reply["estimated"] is True and reply["graphs"] > 100
+    assert reply == report_of(sent) and reply["estimated"] is True
+    went_wrong = {r["trace_id"] for r in sent if r.get("status") == "error" or r.get("attempt")}
+    rates = {r["trace_id"]: r["tags"].get("sampling.rate", 1) for r in sent if r["kind"] == "trace-open"}
+    assert reply["graphs"] == sum(1 if key in went_wrong else 1 / float(rate) for key, rate in rates.items())
     unsampled = starts_of(sent)[records.trace_id(3)]
     assert "estimated" not in reported(served, since=iso(unsampled), until=iso(unsampled + 1))
 
@@ -270,10 +273,11 @@ def test_another_producers_values_are_read_as_the_command_reads_them(served, rep
 def test_the_greatest_numbers_that_a_record_may_hold_are_counted(served):
     value = records.value(b'[{"type":"span","usage":{"input_tokens":18446744073709551615}}]', "json")
     tags = {"sampling.reason": "chance", "sampling.rate": "2e-17"}
-    served.send(records.opening(tags=tags), value)
+    served.send(records.opening(tags=tags), value, records.step(slots={"logs": records.handle(value)}))
+    assert counted(served.http)["totals"]["input_tokens"] == pytest.approx(2**64 / 2e-17)
     for path in (records.FIRST, records.SECOND, "00000002"):
         first = records.failed(path, started_us=0, slots={"logs": records.handle(value)})
         served.send(first, records.failed(path, attempt=1, started_us=(1 << 62) - 1))
     totals = counted(served.http)["totals"]
-    assert totals["wasted_us"] == pytest.approx(3 * 2**62 / 2e-17)
-    assert totals["wasted_tokens"] == pytest.approx(3 * 2**64 / 2e-17)
+    assert totals["wasted_us"] == pytest.approx(3 * 2**62)
+    assert totals["wasted_tokens"] == pytest.approx(3 * 2**64)

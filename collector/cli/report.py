@@ -47,7 +47,7 @@ class _Counting:
                 attempt_of(step, {name: outline.slot(step, name) for name in slots_needed(step)}, tags)
                 for step in completed
             ]
-            self._report.add(outline.id, attempts, weight_of(tags))
+            self._report.add(outline.id, attempts, weight_of(tags, attempts))
 
     def print(self) -> None:
         # It loads rich, which the other commands can do without.

@@ -133,7 +133,7 @@ MIGRATIONS = (
         steps REAL, attempts REAL, failed_attempts REAL, retried REAL, recovered REAL, gave_up REAL,
         wasted_us REAL, input_tokens REAL, output_tokens REAL, wasted_tokens REAL,
         retries REAL, steps_against REAL, graphs REAL,
-        weighed_shares INTEGER, unweighed_retries INTEGER, shares INTEGER,
+        weighed_shares INTEGER, shares INTEGER,
         PRIMARY KEY (shift, period, subject)
     ) WITHOUT ROWID;
     CREATE INDEX empty_retry_sums ON retry_sums (shift) WHERE shares = 0

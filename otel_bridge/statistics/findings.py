@@ -14,7 +14,7 @@ from otel_bridge.statistics.storms import storms_of
 KINDS = STORM, FUTILE, NO_BACKOFF = "storm", "futile", "no_backoff"
 EXAMPLES = 3
 _SHORTEST_BACKOFF_US = 10_000
-# Fewer retries than these, as seen and not as weighed, show nothing.
+# Fewer retries than these show nothing.
 _LEAST_RETRIES = {STORM: 1, FUTILE: 3, NO_BACKOFF: 2}
 _MAX_CLASS_CHARACTERS = 200
 
@@ -35,14 +35,12 @@ class Tally(msgspec.Struct, gc=False):
     wasted_us: float = 0
     # Steps that speak against it: they recovered, or they paused.
     steps_against: float = 0
-    unweighed_retries: int = 0
 
-    def add(self, other: "Tally", weight: float = 1) -> None:
-        self.steps += weight * other.steps
-        self.retries += weight * other.retries
-        self.wasted_us += weight * other.wasted_us
-        self.steps_against += weight * other.steps_against
-        self.unweighed_retries += other.unweighed_retries
+    def add(self, other: "Tally") -> None:
+        self.steps += other.steps
+        self.retries += other.retries
+        self.wasted_us += other.wasted_us
+        self.steps_against += other.steps_against
 
 
 class Evidence(Tally):
@@ -85,7 +83,7 @@ def _futility(step: PlacedStep) -> Iterator[tuple[Subject, Tally]]:
         if attempt.failed:
             error_class = well_formed((attempt.error_class or "")[:_MAX_CLASS_CHARACTERS])
             wasted_us = max(0, following.started_us - attempt.started_us)
-            by_class.setdefault(error_class, Tally(steps=1)).add(Tally(0, 1, wasted_us, 0, 1))
+            by_class.setdefault(error_class, Tally(steps=1)).add(Tally(0, 1, wasted_us))
     for error_class, tally in by_class.items():
         subject = Subject(FUTILE, (step.operation,), error_class)
         yield subject, tally if step.attempts[-1].failed else Tally(steps_against=1)
@@ -109,7 +107,7 @@ def _backoff(step: PlacedStep) -> Iterator[tuple[Subject, Tally]]:
 
 
 def _showing(step: PlacedStep, retries: int) -> Tally:
-    return Tally(steps=1, retries=retries, wasted_us=step.wasted_us, unweighed_retries=retries)
+    return Tally(steps=1, retries=retries, wasted_us=step.wasted_us)
 
 
 class Findings:
@@ -121,12 +119,12 @@ class Findings:
         self.is_full = False
         self._max_subjects = max_subjects
 
-    def add(self, graph_id: str, attempts: Sequence[PlacedAttempt], weight: float = 1) -> None:
+    def add(self, graph_id: str, attempts: Sequence[PlacedAttempt]) -> None:
         for subject, evidence in evidence_of(attempts).items():
             if subject not in self.tallies and len(self.tallies) >= self._max_subjects:
                 self.is_full = True
                 continue
-            self.tallies.setdefault(subject, Tally()).add(evidence, weight)
+            self.tallies.setdefault(subject, Tally()).add(evidence)
             if evidence.steps:
                 example = Example(evidence.calls, evidence.wasted_us, graph_id, evidence.layer_attempts)
                 best = sorted({example, *self.examples.get(subject, ())}, reverse=True)
@@ -135,7 +133,7 @@ class Findings:
 
 def holds(subject: Subject, tally: Tally) -> bool:
     tolerated = 0 if subject.kind == FUTILE else tally.steps
-    return tally.unweighed_retries >= _LEAST_RETRIES[subject.kind] and tally.steps_against <= tolerated
+    return tally.retries >= _LEAST_RETRIES[subject.kind] and tally.steps_against <= tolerated
 
 
 def concluded(tallies: dict[Subject, Tally]) -> list[Subject]:

@@ -1,6 +1,6 @@
 """Reads attempts and a graph's weight back from records, which may be another producer's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 from otel_bridge.conventions.usage import Usage
@@ -53,11 +53,13 @@ def attempt_of(step: Completion, slots: Mapping[str, Any], tags: Mapping[str, st
     )
 
 
-def weight_of(tags: Mapping[str, str]) -> float:
+def weight_of(tags: Mapping[str, str], attempts: Iterable[PlacedAttempt]) -> float:
     """How many graphs this one stands for."""
-    if tags.get("sampling.reason") == "chance" and (rate := _rate(tags.get("sampling.rate", ""))):
-        return max(1, (_rate(tags.get("sampling.upstream_rate", "")) or 1) / rate)
-    return 1
+    rate = _rate(tags.get("sampling.rate", "")) if tags.get("sampling.reason") == "chance" else None
+    # A failure or retry in a graph kept by chance came late. Those of dropped traces are sent too.
+    if rate is None or any(attempt.failed or attempt.number for attempt in attempts):
+        return 1
+    return max(1, (_rate(tags.get("sampling.upstream_rate", "")) or 1) / rate)
 
 
 def _rate(text: str) -> float | None:

@@ -27,7 +27,7 @@ class Report:
             self.graphs += weight
             self.is_estimated |= weight > 1
             self.statistics.add(attempts, weight)
-            self.findings.add(graph_id, attempts, weight)
+            self.findings.add(graph_id, attempts)
 
     def as_json(self) -> dict[str, Any]:
         tallies, examples = self.findings.tallies, self.findings.examples

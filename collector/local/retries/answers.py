@@ -48,9 +48,7 @@ def report(query: Mapping[str, str], sql: sqlite3.Connection, now: float) -> dic
         elif subject.kind == OPERATION:
             summed.statistics.operations[subject.operations[0]] = counts
         else:
-            # Subtracting a weighed share can leave a rounding error where there should be 0.
-            against, retries = round(row.steps_against, 6), int(row.unweighed_retries)
-            tally = Tally(counts.steps, row.retries, counts.wasted_us, against, retries)
+            tally = Tally(counts.steps, row.retries, counts.wasted_us, row.steps_against)
             summed.findings.tallies[subject] = tally
     summed.statistics.nested_wasted_us = summed.statistics.totals().wasted_us - wasted_us
     found = {

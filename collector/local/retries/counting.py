@@ -37,9 +37,9 @@ class _Graph(NamedTuple):
     attempt_count: int
     tags: dict[str, str]
 
-    def share(self, counts: Counts, *, is_example: bool, **more: Any) -> Share:
+    def share(self, weight: float, counts: Counts, *, is_example: bool, **more: Any) -> Share:
         example = self.trace_id if is_example else None
-        return Share(self.id, self.sort_ms, weight_of(self.tags), counts, example=example, **more)
+        return Share(self.id, self.sort_ms, weight, counts, example=example, **more)
 
 
 def count_some(database: Database, quiet_since: float, log: ThrottledLog) -> bool:
@@ -126,6 +126,7 @@ def _shares_of(
     graph: _Graph, attempts: Sequence[PlacedAttempt], known: Mapping[Subject, int] | None = None
 ) -> dict[Subject, Share]:
     """Given the `known` subjects, it counts all other operations as one."""
+    weight = weight_of(graph.tags, attempts)
     findings = {subject: _finding_share(graph, seen) for subject, seen in evidence_of(attempts).items()}
     if known is not None:
         attempts = [
@@ -136,15 +137,16 @@ def _shares_of(
     statistics.add(attempts, weight=1.0)  # Whole numbers could outgrow SQLite's.
     totals = statistics.totals()
     paths = _costliest_paths(attempts) if totals.retried else {}
-    shares = {ALL_OPERATIONS: graph.share(totals, is_example=totals.retried > 0)}
+    shares = {ALL_OPERATIONS: graph.share(weight, totals, is_example=totals.retried > 0)}
     for operation, counts in statistics.operations.items():
         path = paths.get(operation)
-        shares[_subject(operation)] = graph.share(counts, is_example=path is not None, path=path)
+        shares[_subject(operation)] = graph.share(weight, counts, is_example=path is not None, path=path)
     return shares | findings
 
 
 def _finding_share(graph: _Graph, seen: Evidence) -> Share:
     return graph.share(
+        1,  # Sampling keeps every retry.
         Counts(steps=seen.steps, wasted_us=float(seen.wasted_us)),
         is_example=seen.steps > 0,
         retries=seen.retries,

@@ -31,7 +31,6 @@ _FIGURES = (*Counts.__struct_fields__, "retries", "steps_against")
 _SUMMED = {figure: f"weight * {figure}" for figure in _FIGURES} | {
     "graphs": "weight",
     "weighed_shares": "weight > 1",
-    "unweighed_retries": "retries",
     "shares": "1",
 }
 
@@ -46,7 +45,6 @@ class Summed(msgspec.Struct, array_like=True, gc=False):
     steps_against: float
     graphs: float
     weighed_shares: float
-    unweighed_retries: float
 
     @property
     def subject(self) -> Subject:
