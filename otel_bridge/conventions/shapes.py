@@ -92,6 +92,7 @@ class Shapes(dict[tuple[str, ...], Shape]):
 
     def __init__(self, settings: GraphSettings) -> None:
         self.dialects = (Dialect(settings.input_keys, settings.output_keys), *DIALECTS)
+        self._stems = tuple({stem for dialect in self.dialects for stem in dialect.stems()})
         rule_keys = {key for rule in settings.retry_rules for key in (rule.attribute, rule.key) if key}
         self._retry_keys = RETRY_KEYS | frozenset(settings.retry_counters)
         self._rule_keys = frozenset(rule_keys)
@@ -104,7 +105,9 @@ class Shapes(dict[tuple[str, ...], Shape]):
         if self._characters > _MAX_REMEMBERED_CHARACTERS:
             self.clear()
             self._characters = 0
-        shape = self[keys] = Shape(dict.fromkeys(keys), self.dialects, self._retry_keys, self._status_rules)
+        # Asking each dialect is most of a shape's cost, and most shapes have a key of none.
+        dialects = self.dialects if any(key.startswith(self._stems) for key in keys) else ()
+        shape = self[keys] = Shape(dict.fromkeys(keys), dialects, self._retry_keys, self._status_rules)
         shape.has_retry_keys |= not self._rule_keys.isdisjoint(keys)
         return shape
 

@@ -91,6 +91,11 @@ class Dialect:
     # Keys that need no `combine` when a span has no other of their alternative.
     whole: tuple[str, ...] = ()
 
+    def stems(self) -> list[str]:
+        """Every key that it reads as content begins with one of these."""
+        names = (name for alternative in self.input + self.output for name in alternative.split(" + "))
+        return [name.removesuffix(".N").partition("*")[0] for name in names]
+
     def source(self, slot: str, keys: Collection[str]) -> Source | None:
         for alternative in getattr(self, slot):
             found = self._source(alternative, keys)
