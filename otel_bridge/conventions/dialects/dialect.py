@@ -29,11 +29,13 @@ _BLANKS: tuple[Any, ...] = (
     "assistant: ",
     "assistant: None",
 )
+_LONGEST_BLANK = max(len(blank or "") for blank in _BLANKS)
 _LABELS = (".role", ".finish_reason")
 
 
 def is_blank(value: Any) -> bool:
-    return value in _BLANKS
+    is_long = type(value) is str and len(value) > _LONGEST_BLANK
+    return not is_long and value in _BLANKS
 
 
 @cache
@@ -68,7 +70,10 @@ class Source(NamedTuple):
     is_content: bool = False
 
     def is_blank(self, attributes: Attributes) -> bool:
-        return all(attributes[key] in _BLANKS or key.endswith(_LABELS) for key in self.keys)
+        for key in self.keys:  # noqa: SIM110 - A generator costs several times as much, for every LLM span.
+            if not (is_blank(attributes[key]) or key.endswith(_LABELS)):
+                return False
+        return True
 
 
 @dataclass(frozen=True)
