@@ -226,3 +226,15 @@ def test_nested_values_are_not_read_again_and_again():
     text, read = "token={'a':" * 2000, []
     list(named_values(text, "token".__eq__, lambda named: read.append(len(named.value))))
     assert sum(read) < 5 * len(text)
+
+
+@settings(max_examples=500)
+@given(st.lists(st.sampled_from(["token", "a", ":", "=", ">", " ", "\t", "\n", *"\"'\\]`.-é"]), max_size=6))
+def test_a_named_value_is_found_whether_or_not_the_text_names_another(between):
+    def found(text):
+        return [(named.value, named.start - len(text)) for named in named_values(text, "token".__eq__)]
+
+    for opening in ("", '"', "'", '\\"', '["'):
+        for closing in ("", opening.lstrip("[")):
+            text = f"{opening}token{closing}{''.join(between)}={SECRET}"
+            assert found(text) == found(f"token=\n{text}")

@@ -8,6 +8,8 @@ _KEY = re.compile(
     r"""(\\{0,7}["'])(?P<quoted>[\w.-]{1,100}+)\1\]?\s{0,8}(?::|=>?)\s{0,8}"""
     r"""|(?<![\w.-])(?P<bare>[\w.-]{1,100}+)[\]`]?(?P<joint>[ \t]{0,8}(?::=|=>|=(?!=)|:(?![:/]))[ \t]{0,8})"""
 )
+# Every key that `_KEY` can find, in the reversed text. `re` skips quickly to `:` and `=`, but not to a word.
+_REVERSED_KEY = re.compile(r"""[:=][\s\]`"'\\]*+([\w.-]{1,100})""")
 # A string that was cut runs to the end of the text. Python prints some as `SecretStr('…')`.
 _STRING = r"""[buN]?(?P<quote>\\{0,7}["'])(?P<inside>(?:[^\\"']+|(?!(?P=quote))\\?.)*+)(?P=quote)?"""
 # `&`, `;` and `,` end a value only before the next name or a space, since passwords hold them too.
@@ -36,6 +38,8 @@ class Named(NamedTuple):
 def named_values(
     text: str, is_chosen_key: Callable[[str], bool], is_chosen: Callable[[Named], bool] = lambda _: True
 ) -> Iterator[Named]:
+    if not any(is_chosen_key(key[::-1]) for key in _REVERSED_KEY.findall(text[::-1])):
+        return
     position = 0
     enclosing_ends: list[int] = []
     while found := _KEY.search(text, position):
