@@ -11,10 +11,7 @@ from support.otlp import log, request, span
 from support.program import ANY_PORTS, Program
 from support.waiting import eventually
 from tests.released import calls, surface
-from tests.released.stored import graph_id, read, read_records, restore
-
-DELIVERED = read_records("delivered.jsonl.gz")
-COUNTED = surface.series(read("metrics.txt").decode())
+from tests.released.stored import graph_id
 
 
 def fetch(trace, number, path, start, attributes=None):
@@ -47,10 +44,17 @@ def later_spans():
 class Upgrade:
     """Runs a collector on the released file: first with no input, then with the rest of each trace."""
 
-    def __init__(self, directory, backend, running):
+    def __init__(self, release, directory, backend, running):
         self.bodies, answer = [], backend.answer
         backend.answer = lambda body, headers: self.bodies.append(body) or answer(body, headers)
-        flags = "--data-dir", restore("collector.db", directory), "--endpoint", backend.url, "--settle", "0.2"
+        flags = (
+            "--data-dir",
+            release.restore("collector.db", directory),
+            "--endpoint",
+            backend.url,
+            "--settle",
+            "0.2",
+        )
         self._collector = Program("collect", *ANY_PORTS, *flags)
         running.callback(self._collector.kill)
 
@@ -62,7 +66,8 @@ class Upgrade:
         )
         self.counted = self._wait_until_idle(spans_waiting=0, logs_waiting=0)
         self.sent = list(backend.records)
-        self.graphs = graphs_of(DELIVERED + self.sent)
+        self.all_records = release.read_records("delivered.jsonl.gz") + self.sent
+        self.graphs = graphs_of(self.all_records)
 
     def _wait_until_idle(self, **waiting):
         def idle():
@@ -76,11 +81,11 @@ class Upgrade:
 
 
 @pytest.fixture(scope="module")
-def upgrade(tmp_path_factory):
+def upgrade(release, tmp_path_factory):
     with ExitStack() as running:
         backend = RecordingBackend()
         running.callback(backend.stop)
-        yield Upgrade(tmp_path_factory.mktemp("released"), backend, running)
+        yield Upgrade(release, tmp_path_factory.mktemp("released"), backend, running)
 
 
 @pytest.mark.parametrize("call", calls.CALLS.values(), ids=calls.CALLS)
@@ -151,9 +156,9 @@ def test_spans_and_logs_go_on_waiting_for_their_root(upgrade):
     assert (messages(graph, "job"), messages(graph, "s3")) == (["of the root"], ["of a child"])
 
 
-def test_the_outbox_is_delivered_byte_for_byte_once_and_in_order(upgrade):
+def test_the_outbox_is_delivered_byte_for_byte_once_and_in_order(upgrade, release):
     posted, reached = b"".join(upgrade.bodies), {}
-    for line in read("outbox.jsonl.gz").splitlines():
+    for line in release.read("outbox.jsonl.gz").splitlines():
         assert posted.count(line) == 1, line
         graph = json.loads(line)["trace_id"]
         assert posted.index(line) > reached.get(graph, -1)
@@ -172,22 +177,24 @@ def test_each_graph_is_closed_once_with_its_stored_losses(upgrade):
 
 
 def test_no_value_is_sent_again(upgrade):
-    values = [(r["trace_id"], r["content_id"]) for r in DELIVERED + upgrade.sent if r["kind"] == "value"]
+    values = [(r["trace_id"], r["content_id"]) for r in upgrade.all_records if r["kind"] == "value"]
     assert len(values) == len(set(values))
 
 
-def test_the_counters_read_as_they_were_stored(collect, backend, tmp_path):
-    restore("collector.db", tmp_path / "data")
+def test_the_counters_read_as_they_were_stored(release, collect, backend, tmp_path):
+    release.restore("collector.db", tmp_path / "data")
     backend.fault = lambda *_: Answer(503)
     counted = surface.series(collect("--settle", "1h").get("/metrics").text)
     stored = {
-        name: n for name, n in COUNTED.items() if name.startswith(("spans", "logs", "records", "graphs"))
+        name: n
+        for name, n in release.counted.items()
+        if name.startswith(("spans", "logs", "records", "graphs"))
     }
-    stored["intake_commits_total"] = COUNTED["intake_commits_total"]
+    stored["intake_commits_total"] = release.counted["intake_commits_total"]
     assert {name: counted.get(name) for name in stored} == stored
 
 
-def test_the_counters_carry_on_and_balance(upgrade):
+def test_the_counters_carry_on_and_balance(upgrade, release):
     counted = upgrade.counted
     gains = {
         "spans_received_total": 23,
@@ -202,7 +209,7 @@ def test_the_counters_carry_on_and_balance(upgrade):
         "graphs_closed_total": 3,
         "records_delivered_total": len(upgrade.sent),
     }
-    assert {name: counted[name] - COUNTED[name] for name in gains} == gains
+    assert {name: counted[name] - release.counted[name] for name in gains} == gains
     for subject in ("spans", "logs"):
         fates = tuple(f"{subject}_{fate}_total" for fate in ("placed", "duplicate", "filtered", "lost"))
         assert counted[f"{subject}_received_total"] == sum(

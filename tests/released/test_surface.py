@@ -11,28 +11,25 @@ from otel_bridge.settings import ProcessSettings
 from support import otlp
 from support.program import ANY_PORTS, REPOSITORY, environment
 from tests.released import surface
-from tests.released.stored import read, read_json, restore
 
-RELEASED = read_json("surface.json")
-METRICS = read("metrics.txt").decode()
 SENDERS = otel_bridge.ExecutionGraphExporter, otel_bridge.ExecutionGraphProcessor
 # No setting takes a date.
 A_DATE = "2000-01-01"
 
 
-def test_each_command_has_its_flags_and_defaults():
-    offered = surface.flags_of(list(RELEASED["commands"]), environment())
-    for command, flags in RELEASED["commands"].items():
+def test_each_command_has_its_flags_and_defaults(promised):
+    offered = surface.flags_of(list(promised["commands"]), environment())
+    for command, flags in promised["commands"].items():
         assert set(flags) - set(offered[command]) == set(), command
 
 
-def test_the_program_reads_each_variable_and_config_key(tmp_path):
+def test_the_program_reads_each_variable_and_config_key(promised, tmp_path):
     """A complaint that names the source shows that it was read."""
     # If a setting is passed over, the start must still fail, and on no usual port.
     (unusable := tmp_path / "file").touch()
     harmless = {"data_dir": str(unusable), "grpc": "off", "http": "off", "listen": "127.0.0.1:0"}
     runs = {}
-    for name, refused in RELEASED["program_settings"].items():
+    for name, refused in promised["program_settings"].items():
         others = {f"OTEL_BRIDGE_{key.upper()}": value for key, value in harmless.items() if key != name}
         (config := tmp_path / f"{name}.toml").write_text(f"{name} = {A_DATE}")
         runs[f"for {name} in the config file"] = ["collect", "--config", str(config)], others
@@ -45,11 +42,11 @@ def test_the_program_reads_each_variable_and_config_key(tmp_path):
         assert status == 2 and source in output, (source, output)
 
 
-@pytest.mark.parametrize("name", RELEASED["classes"])
-def test_each_class_has_its_methods_and_parameters(name):
+@pytest.mark.parametrize("name", [*(each.__name__ for each in SENDERS), "ExecutionGraphLogProcessor"])
+def test_each_class_has_its_methods_and_parameters(promised, name):
     offered = surface.signatures_of(getattr(otel_bridge, name))
     assert name in otel_bridge.__all__
-    for method, parameters in RELEASED["classes"][name].items():
+    for method, parameters in promised["classes"][name].items():
         # A new parameter must have a default, and come after the released ones.
         named = [parameter for parameter in parameters if not parameter.startswith("**")]
         assert offered[method][: len(named)] == named and set(parameters) <= set(offered[method]), method
@@ -57,9 +54,11 @@ def test_each_class_has_its_methods_and_parameters(name):
 
 
 @pytest.mark.parametrize("sender", SENDERS)
-def test_the_library_reads_each_keyword_variable_and_config_key(sender, tmp_path, monkeypatch, caplog):
+def test_the_library_reads_each_keyword_variable_and_config_key(
+    promised, sender, tmp_path, monkeypatch, caplog
+):
     config = tmp_path / "settings.toml"
-    for name, refused in RELEASED["library_settings"].items():
+    for name, refused in promised["library_settings"].items():
         with pytest.raises(ValueError, match=f"for {name}:"):
             sender(**{name: object()})
         config.write_text(f"{name} = {A_DATE}")
@@ -71,19 +70,19 @@ def test_the_library_reads_each_keyword_variable_and_config_key(sender, tmp_path
         assert f"for OTEL_BRIDGE_{name.upper()}:" in caplog.text
 
 
-def test_the_settings_without_a_flag_keep_their_defaults():
-    released = RELEASED["library_only_defaults"]
+def test_the_settings_without_a_flag_keep_their_defaults(promised):
+    released = promised["library_only_defaults"]
     assert {name: getattr(ProcessSettings(), name) for name in released} == released
 
 
-def test_the_chart_has_its_values_and_defaults():
+def test_the_chart_has_its_values_and_defaults(promised):
     offered = surface.chart_values(REPOSITORY)
     # The router's image follows the Collector's releases.
-    released = RELEASED["chart"] | {"router.image.tag": offered["router.image.tag"]}
+    released = promised["chart"] | {"router.image.tag": offered["router.image.tag"]}
     assert {name: offered[name] for name in released} == released
 
 
-def test_the_collector_has_its_routes_services_and_metrics(collect):
+def test_the_collector_has_its_routes_services_and_metrics(release, collect):
     """`test_records_db.py` has the routes of the local server."""
     collector = collect("--admin", "127.0.0.1:0")
     admin = "http://" + collector.wait_for_log(r"health and metrics on ([\w.:]+)")[1]
@@ -104,15 +103,15 @@ def test_the_collector_has_its_routes_services_and_metrics(collect):
             export(otlp.request(item), timeout=60)
     text = collector.get("/metrics").text
     assert [surface.series(text)[f"{subject}_received_total"] for subject in ("spans", "logs")] == [2, 2]
-    assert all("kafka_" in name for name in missing_metrics(text))
+    assert all("kafka_" in name for name in missing_metrics(release, text))
 
 
-def test_kafka_has_its_variables_metrics_and_stored_counters(start, backend, tmp_path):
+def test_kafka_has_its_variables_metrics_and_stored_counters(release, start, backend, tmp_path):
     """These are the variables that take any text, so that no complaint can show them to be read."""
     pytest.importorskip("confluent_kafka", reason="needs the kafka extra")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         variables = {
-            "OTEL_BRIDGE_DATA_DIR": str(restore("collector.db", tmp_path / "data")),
+            "OTEL_BRIDGE_DATA_DIR": str(release.restore("collector.db", tmp_path / "data")),
             "OTEL_BRIDGE_KAFKA": f"127.0.0.1:{silent.getsockname()[1]}",
             "OTEL_BRIDGE_KAFKA_GROUP": "readers",
         }
@@ -120,11 +119,11 @@ def test_kafka_has_its_variables_metrics_and_stored_counters(start, backend, tmp
         text = collector.get("/metrics").text
         collector.kill()
     assert "in the group readers" in collector.log
-    assert not missing_metrics(text)
-    stored = {k: n for k, n in surface.series(METRICS).items() if k.startswith("kafka") and "lag" not in k}
+    assert not missing_metrics(release, text)
+    stored = {k: n for k, n in release.counted.items() if k.startswith("kafka") and "lag" not in k}
     assert {name: surface.series(text)[name] for name in stored} == stored
 
 
-def missing_metrics(text):
-    types = surface.metric_types(METRICS).items() - surface.metric_types(text).items()
-    return {name for name, _ in types} | (surface.series(METRICS).keys() - surface.series(text).keys())
+def missing_metrics(release, text):
+    types = surface.metric_types(release.metrics).items() - surface.metric_types(text).items()
+    return {name for name, _ in types} | (release.counted.keys() - surface.series(text).keys())

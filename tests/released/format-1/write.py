@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 
 HERE = Path(__file__).resolve().parent
+MORE_ROUTES = []
 sys.path[:0] = [str(Path.cwd()), str(HERE.parent)]
 
 import calls  # noqa: E402
@@ -184,7 +185,7 @@ def write_records(directory, records):
     with httpx.Client(base_url=program.server_url, trust_env=False) as client:
         for start in range(0, len(records), 50):
             assert not client.post("/v1/records", json=records[start : start + 50]).json()["rejected"]
-        routes = ["/v1/capabilities", "/v1/services", "/v1/status", "/v1/traces"]
+        routes = ["/v1/capabilities", "/v1/services", "/v1/status", "/v1/traces", *MORE_ROUTES]
         filters = "name=AGE service=app service=none status=in_flight has_retries=true has_errors=false"
         filters += f" has_loss=true otel_trace_id={calls.RUNNING:032x} limit=3"
         routes += [f"/v1/traces?{query}" for query in filters.split()]
