@@ -9,7 +9,7 @@ from pathlib import Path
 
 from support.program import REPOSITORY
 
-RELEASED = "b8b5e09"
+RELEASED = "8c51651"
 _scratch = tempfile.TemporaryDirectory(prefix="otel-bridge-builds-")
 
 

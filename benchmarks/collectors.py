@@ -26,6 +26,9 @@ Start = Callable[[Path, str, str], Program]
 
 class Cost(NamedTuple):
     cpu_us_per_span: float
+    # The share of that which the main process took.
+    main_share: float
+    spans_per_second: float
     peak_mb: float
     requests_per_second: float
     # 0 for a collector that does not say.
@@ -34,7 +37,12 @@ class Cost(NamedTuple):
 
 def ours(directory: Path, sink_url: str, wait: str, *flags: object, **variables: str) -> Program:
     places = "--data-dir", directory, "--endpoint", sink_url
+    variables = {"OTEL_BRIDGE_WORKERS": "1"} | variables
     return Program("collect", *ANY_PORTS, *places, "--settle", wait, *flags, **variables)
+
+
+def two_workers(directory: Path, sink_url: str, wait: str) -> Program:
+    return ours(directory, sink_url, wait, "--workers", 2)
 
 
 def ours_sampling(directory: Path, sink_url: str, wait: str) -> Program:
@@ -52,6 +60,14 @@ def without_native(directory: Path, sink_url: str, wait: str) -> Program:
 def peer(directory: Path, sink_url: str, wait: str) -> Program:
     """The nearest job to ours: whole traces, a queue that survives a crash, and JSON out."""
     return _durable(directory, sink_url, {"groupbytrace": {"wait_duration": wait}})
+
+
+def peer_redacting(directory: Path, sink_url: str, wait: str) -> Program:
+    """Nearer still: it also searches every attribute, with one pattern for secrets."""
+    secret = "(?i)(password|secret|token|api[_-]?key)[=:][^ &]+"
+    statement = f'replace_all_patterns(span.attributes, "value", "{secret}", "[REDACTED]")'
+    processors = {"transform": {"trace_statements": [statement]}, "groupbytrace": {"wait_duration": wait}}
+    return _durable(directory, sink_url, processors)
 
 
 def peer_sampling(directory: Path, sink_url: str, wait: str) -> Program:
@@ -96,12 +112,13 @@ def measure(
 ) -> Cost:
     """From the first request until the sink has every span."""
     with _running(start, wait) as (program, sink):
-        before = _cpu_seconds(program)
+        before, began = _cpu_seconds(program), time.perf_counter()
         rate = _send(program, requests, senders)
         sink.wait_for(spans)
-        spent = _cpu_seconds(program) - before
+        lasted, after = time.perf_counter() - began, _cpu_seconds(program)
+        spent = sum(after) - sum(before)
         shared = len(requests) / program.metrics()["intake_commits_total"] if start is ours else 0
-        return Cost(spent / spans * 1e6, _peak_mb(program), rate, shared)
+        return Cost(spent / spans * 1e6, (after[0] - before[0]) / spent, spans / lasted, _peak_mb(program), rate, shared)
 
 
 def measure_sampling(start: Start, requests: Sequence[bytes], spans: int) -> tuple[float, float]:
@@ -111,12 +128,27 @@ def measure_sampling(start: Start, requests: Sequence[bytes], spans: int) -> tup
         _send(program, requests, 2)
         time.sleep(WAIT_SECONDS + 2)
         _wait_until_idle(program)
-        return (_cpu_seconds(program) - before) / spans * 1e6, sink.spans / spans
+        return (sum(_cpu_seconds(program)) - sum(before)) / spans * 1e6, sink.spans / spans
 
 
 def _wait_until_idle(program: Program) -> None:
-    while psutil.Process(program.process.pid).cpu_percent(0.5) > 10:
-        pass
+    before = -1.0
+    while (spent := sum(_cpu_seconds(program))) > before + 0.05:
+        before = spent
+        time.sleep(0.5)
+
+
+def longest_wait(start: Start, trace: Sequence[bytes], other: bytes) -> float:
+    """In seconds, of a sender of small requests, from when a large trace is stored until it is delivered."""
+    with _running(start, "2s") as (program, sink), grpc.insecure_channel(program.grpc_address) as channel:
+        _send(program, trace, 1)
+        export, waits = channel.unary_unary(f"/{TRACES.service}/Export"), []
+        while sink.graphs_closed < 2:
+            began = time.perf_counter()
+            export(other, timeout=120)
+            waits.append(time.perf_counter() - began)
+            time.sleep(0.01)
+        return max(waits)
 
 
 def peak_while_waiting(start: Start, requests: Sequence[bytes]) -> float:
@@ -132,6 +164,7 @@ def _running(start: Start, wait: str) -> Iterator[tuple[Program, Sink]]:
     with tempfile.TemporaryDirectory() as directory, Sink() as sink:
         program = start(Path(directory), sink.url, wait)
         try:
+            _wait_until_idle(program)
             yield program, sink
         finally:
             program.kill()
@@ -151,11 +184,18 @@ def _send(program: Program, requests: Sequence[bytes], senders: int) -> float:
     return len(requests) / (time.perf_counter() - began)
 
 
-def _cpu_seconds(program: Program) -> float:
-    times = psutil.Process(program.process.pid).cpu_times()
-    return times.user + times.system
+def _processes(program: Program) -> list[psutil.Process]:
+    main = psutil.Process(program.process.pid)
+    return [main, *main.children()]
+
+
+def _cpu_seconds(program: Program) -> list[float]:
+    """Of the main process, and then of the others: those that have ended, and each that runs."""
+    main, *workers = (process.cpu_times() for process in _processes(program))
+    ended = main.children_user + main.children_system
+    return [main.user + main.system, ended, *(times.user + times.system for times in workers)]
 
 
 def _peak_mb(program: Program) -> float:
-    status = Path(f"/proc/{program.process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in _processes(program))
+    return sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) * 1024 / 1e6
