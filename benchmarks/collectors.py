@@ -118,7 +118,14 @@ def measure(
         lasted, after = time.perf_counter() - began, _cpu_seconds(program)
         spent = sum(after) - sum(before)
         shared = len(requests) / program.metrics()["intake_commits_total"] if start is ours else 0
-        return Cost(spent / spans * 1e6, (after[0] - before[0]) / spent, spans / lasted, _peak_mb(program), rate, shared)
+        return Cost(
+            spent / spans * 1e6,
+            (after[0] - before[0]) / spent,
+            spans / lasted,
+            _peak_mb(program),
+            rate,
+            shared,
+        )
 
 
 def measure_sampling(start: Start, requests: Sequence[bytes], spans: int) -> tuple[float, float]:

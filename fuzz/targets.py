@@ -13,10 +13,10 @@ from collector.otlp.requests import SIGNALS, TRACES, ParsedRequest, Undecodable,
 from collector.pipeline.place import place, unpack_ledger
 from collector.storage.traces import SpanChunk, StoredTrace, TraceRow
 from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
-from otel_bridge.conventions.signs import has_sign, has_sign_in_python
 from otel_bridge.counters import Counters
 from otel_bridge.native import IS_BUILT
 from otel_bridge.records.canonical import dump, dump_in_python, parse, quote, rewrite
+from otel_bridge.redaction.signs import has_sign, has_sign_in_python
 from otel_bridge.settings import GraphSettings, WaitSettings
 from support.assembly import assert_balanced
 from support.native import assemblers, assert_placed_alike

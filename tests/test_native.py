@@ -11,7 +11,6 @@ from msgspec import json as fast_json
 
 from collector.otlp.decoding import origin_of, span_of, spans_of
 from collector.otlp.requests import Group, RawOrigin
-from otel_bridge.conventions.signs import SECRET_SIGNS, has_sign, has_sign_in_python
 from otel_bridge.native import IS_BUILT, speedups
 from otel_bridge.records.canonical import (
     dump,
@@ -23,6 +22,7 @@ from otel_bridge.records.canonical import (
     rewrite,
     survey_in_python,
 )
+from otel_bridge.redaction.signs import SECRET_SIGNS, has_sign, has_sign_in_python
 from support.otlp import event, span
 from support.program import run, run_python
 from support.reference import CAPTURES

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_bridge.conventions.printed import named_values
-from otel_bridge.conventions.redaction import Redactor
-from otel_bridge.conventions.secrets import TEXT_RULES
-from otel_bridge.conventions.signs import SECRET_SIGNS, might_hold_default_secret
 from otel_bridge.records.canonical import dump
+from otel_bridge.redaction.printed import named_values
+from otel_bridge.redaction.redactor import Redactor
+from otel_bridge.redaction.secrets import TEXT_RULES
+from otel_bridge.redaction.signs import SECRET_SIGNS, might_hold_default_secret
 from otel_bridge.settings import GraphSettings
 from support.assembly import converted, graph_of
 from support.otlp import span

@@ -2,7 +2,7 @@
 
 from hashlib import blake2b
 
-from otel_bridge.conventions.digests import AttributeDigests
+from otel_bridge.retries.digests import AttributeDigests
 
 
 def test_the_input_digests_in_the_ledger_are_those_of_format_version_1():

@@ -7,8 +7,8 @@ from collections.abc import MutableMapping
 
 import msgspec
 
-from otel_bridge.conventions.evidence import Evidence
 from otel_bridge.records.paths import ORDINAL_DIGITS
+from otel_bridge.retries.evidence import Evidence
 
 MAX_DEPTH = 256
 # The length of the longest path in a node. The children of deeper spans hang from their ancestor there.

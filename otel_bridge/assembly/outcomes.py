@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from otel_bridge.assembly.ledger import Ledger
-from otel_bridge.assembly.relatives import Relatives
-from otel_bridge.assembly.retries import RetryMatcher
 from otel_bridge.assembly.rules import Rules
 from otel_bridge.assembly.waiting import Waiting
-from otel_bridge.conventions.failures import COULD_PASS
-from otel_bridge.conventions.retry_keys import ATTEMPT_NAMES, COUNTERS
 from otel_bridge.conventions.shapes import Shape
+from otel_bridge.retries.failures import COULD_PASS
+from otel_bridge.retries.matching import RetryMatcher
+from otel_bridge.retries.relatives import Relatives
+from otel_bridge.retries.retry_keys import ATTEMPT_NAMES, COUNTERS
 from otel_bridge.spans import CONSUMER, MISSING, SERVER, Span
 
 

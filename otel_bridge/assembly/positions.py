@@ -19,13 +19,12 @@ from otel_bridge.assembly.ledger import (
     Node,
     OpenStep,
 )
+from otel_bridge.assembly.model_calls import CallFinder
 from otel_bridge.assembly.outcomes import Outcomes
-from otel_bridge.assembly.retries import Match
 from otel_bridge.assembly.rules import Rules
 from otel_bridge.assembly.sampling import Sampler, Tags
 from otel_bridge.assembly.times import time_zero_ns
 from otel_bridge.assembly.tree import Tree, derived_id
-from otel_bridge.assembly.usage import CallFinder
 from otel_bridge.assembly.waiting import Waiting
 from otel_bridge.assembly.writing import Writer
 from otel_bridge.conventions.entries import Entry
@@ -33,6 +32,7 @@ from otel_bridge.conventions.usage import Report, report_of
 from otel_bridge.counters import Counters, Reason
 from otel_bridge.records import paths
 from otel_bridge.records.kinds import STEP_CAP, as_line, trace_open
+from otel_bridge.retries.matching import Match
 from otel_bridge.spans import ENDED, ERROR, MISSING, RUNNING, LogRecord, Span
 
 SPAN_CAP = 100_000

@@ -2,8 +2,8 @@
 
 from otel_bridge.assembly.plain import plain_placer
 from otel_bridge.assembly.step_writer import StepWriter
-from otel_bridge.conventions.evidence import EvidenceReader
 from otel_bridge.conventions.translation import Translator
+from otel_bridge.retries.evidence import EvidenceReader
 from otel_bridge.settings import GraphSettings, Patterns
 from otel_bridge.spans import MISSING, Span
 from otel_bridge.statistics.operations import OperationNamer

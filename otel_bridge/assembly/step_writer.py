@@ -14,12 +14,12 @@ from otel_bridge.assembly.ledger import Attempt, Graph
 from otel_bridge.conventions.entries import Entry, own_members, shared_members, span_entry
 from otel_bridge.conventions.plans import Keys, Plan
 from otel_bridge.conventions.shapes import Shape
-from otel_bridge.conventions.signs import might_hold_default_secret
 from otel_bridge.conventions.translation import Translator, step_name
 from otel_bridge.native import IS_BUILT, speedups
 from otel_bridge.records.canonical import dump, dump_in_python, pick, quote
 from otel_bridge.records.kinds import Step, Value, as_line
 from otel_bridge.records.values import capture, capture_logs
+from otel_bridge.redaction.signs import might_hold_default_secret
 from otel_bridge.settings import GraphSettings
 from otel_bridge.spans import LogRecord, Origin, Span
 

@@ -1,1 +1,1 @@
-"""What attributes mean: slots, failure and retry evidence."""
+"""What attributes mean: slots, status and token usage."""

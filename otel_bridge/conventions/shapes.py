@@ -6,16 +6,16 @@ from functools import partial
 
 from otel_bridge.conventions.dialects import DIALECTS
 from otel_bridge.conventions.dialects.dialect import Dialect, Source
-from otel_bridge.conventions.identities import LIBRARIES
 from otel_bridge.conventions.plans import Keys, Plan, keys_of
 from otel_bridge.conventions.protocols import CIRCUMSTANCES, PROTOCOLS
-from otel_bridge.conventions.requests import RequestReader, model_key
-from otel_bridge.conventions.retry_keys import RETRY_KEYS, TRY_NUMBER
-from otel_bridge.conventions.secret_search import secrecy_of
-from otel_bridge.conventions.secrets import Secrecy
 from otel_bridge.conventions.status import StatusReader
 from otel_bridge.conventions.usage import may_report
 from otel_bridge.records.canonical import pick
+from otel_bridge.redaction.secret_search import secrecy_of
+from otel_bridge.redaction.secrets import Secrecy
+from otel_bridge.retries.identities import LIBRARIES
+from otel_bridge.retries.requests import RequestReader, model_key
+from otel_bridge.retries.retry_keys import RETRY_KEYS, TRY_NUMBER
 from otel_bridge.settings import GraphSettings
 from otel_bridge.span_rules import StatusRule
 

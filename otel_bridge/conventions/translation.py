@@ -9,10 +9,10 @@ from otel_bridge.conventions.dialects import genai
 from otel_bridge.conventions.dialects.dialect import Source, is_blank
 from otel_bridge.conventions.entries import entries_of
 from otel_bridge.conventions.plans import Plan, keys_of
-from otel_bridge.conventions.redaction import Redactor
 from otel_bridge.conventions.shapes import TAGS_BY_KEY, Shape, Shapes
 from otel_bridge.conventions.status import error_of
 from otel_bridge.records.canonical import well_formed
+from otel_bridge.redaction.redactor import Redactor
 from otel_bridge.settings import GraphSettings
 from otel_bridge.spans import Attributes, LogRecord, Origin, Span
 

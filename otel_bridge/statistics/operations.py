@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from otel_bridge.conventions.codes import as_text
-from otel_bridge.conventions.redaction import Redactor
 from otel_bridge.conventions.translation import step_name
 from otel_bridge.records.canonical import well_formed
+from otel_bridge.redaction.redactor import Redactor
 from otel_bridge.spans import Attributes, Span
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE", "QUERY")

@@ -13,9 +13,9 @@ from collector.cli.display.terminal import duration, shown
 from collector.history.conversion import lines_of
 from collector.history.summary import counted
 from otel_bridge.assembly.outbox_entries import OutboxEntry
-from otel_bridge.assembly.retries import WHY
 from otel_bridge.assembly.tree import MISSING_NAME
 from otel_bridge.log import logger, printable
+from otel_bridge.retries.matching import WHY
 
 _NAME_CHARACTERS, _WHY_CHARACTERS = 120, 300
 

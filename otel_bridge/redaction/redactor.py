@@ -6,19 +6,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from otel_bridge.conventions.printed import Named, named_values, with_replaced
 from otel_bridge.conventions.protocols import keys_like
-from otel_bridge.conventions.retry_keys import COUNTERS, HIDDEN_RETRIES, RETRYABLE
-from otel_bridge.conventions.secret_search import (
+from otel_bridge.records.canonical import dump, parse_structure
+from otel_bridge.redaction.printed import Named, named_values, with_replaced
+from otel_bridge.redaction.secret_search import (
     REDACTED,
     is_secret,
     secrecy_of,
     secret_arguments,
     without_secrets,
 )
-from otel_bridge.conventions.secrets import DESCRIBING_KEY, STATEMENT_KEYS, STATEMENT_RULES, Secrecy
-from otel_bridge.conventions.signs import might_hold_default_secret
-from otel_bridge.records.canonical import dump, parse_structure
+from otel_bridge.redaction.secrets import DESCRIBING_KEY, STATEMENT_KEYS, STATEMENT_RULES, Secrecy
+from otel_bridge.redaction.signs import might_hold_default_secret
+from otel_bridge.retries.retry_keys import COUNTERS, HIDDEN_RETRIES, RETRYABLE
 from otel_bridge.settings import GraphSettings
 from otel_bridge.spans import Attributes, LogRecord, Origin, Span
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from otel_bridge.conventions.codes import as_text
 from otel_bridge.conventions.dialects.dialect import Dialect
-from otel_bridge.conventions.digests import AttributeDigests, Digests, digest, is_time_within, steady_url
 from otel_bridge.conventions.protocols import CIRCUMSTANCES, DATABASE, HTTP, MESSAGING, RPC, keys_like
 from otel_bridge.records.canonical import parse_structure, pick
+from otel_bridge.retries.digests import AttributeDigests, Digests, digest, is_time_within, steady_url
 from otel_bridge.spans import CONSUMER, PRODUCER, Attributes, Span
 
 

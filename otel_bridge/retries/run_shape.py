@@ -3,9 +3,9 @@
 from itertools import pairwise
 
 from otel_bridge.assembly.ledger import Candidate
-from otel_bridge.assembly.relatives import Relatives
-from otel_bridge.conventions.failures import Failure
-from otel_bridge.conventions.requests import CallKind
+from otel_bridge.retries.failures import Failure
+from otel_bridge.retries.relatives import Relatives
+from otel_bridge.retries.requests import CallKind
 from otel_bridge.spans import CONSUMER, ENDED, SERVER, Span
 
 # Less than this is no pause: a loop moves on at once, and handling an exception takes a little time.

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from otel_bridge.assembly.ledger import Candidate, Ledger
-from otel_bridge.conventions.digests import Digests, digest
-from otel_bridge.conventions.evidence import Evidence
+from otel_bridge.retries.digests import Digests, digest
+from otel_bridge.retries.evidence import Evidence
 from otel_bridge.spans import Span
 
 # Each span is compared with this many. Older failures overflow, and are found again by their request.

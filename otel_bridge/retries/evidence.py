@@ -5,15 +5,15 @@ from functools import lru_cache
 
 import msgspec
 
-from otel_bridge.conventions import retry_keys
 from otel_bridge.conventions.codes import as_text, http_status, whole_number
 from otel_bridge.conventions.dialects import genai
-from otel_bridge.conventions.digests import AttributeDigests, Digests, digest
 from otel_bridge.conventions.entries import entries_of
-from otel_bridge.conventions.failures import COULD_PASS, Failure, failure_by_code, failure_of
-from otel_bridge.conventions.requests import CallKind, RequestReader
-from otel_bridge.conventions.retry_keys import AttemptCounter
 from otel_bridge.conventions.shapes import Shape, Shapes
+from otel_bridge.retries import retry_keys
+from otel_bridge.retries.digests import AttributeDigests, Digests, digest
+from otel_bridge.retries.failures import COULD_PASS, Failure, failure_by_code, failure_of
+from otel_bridge.retries.requests import CallKind, RequestReader
+from otel_bridge.retries.retry_keys import AttemptCounter
 from otel_bridge.settings import GraphSettings
 from otel_bridge.span_rules import RetryRule
 from otel_bridge.spans import CONSUMER, ENDED, SERVER, UNSET, Attributes, LogRecord, Span

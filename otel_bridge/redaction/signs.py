@@ -5,8 +5,8 @@ A sign that ends in `$` counts only if no letter, `_`, `-` or `/` follows: `toke
 
 import re
 
-from otel_bridge.conventions.secrets import KEY_SIGNS, STATEMENT_RULES, TEXT_RULES
 from otel_bridge.native import IS_BUILT, speedups
+from otel_bridge.redaction.secrets import KEY_SIGNS, STATEMENT_RULES, TEXT_RULES
 
 # JSON may spell `=`, or any letter of a sign, as an escape.
 _ESCAPES = (r"\u003d", r"\u004", r"\u005", r"\u006", r"\u007")

@@ -7,17 +7,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from otel_bridge.assembly import candidates
 from otel_bridge.assembly.ledger import Attempt, Candidate, Ledger
-from otel_bridge.assembly.observation import observe
-from otel_bridge.assembly.relatives import Relatives, first_difference
-from otel_bridge.assembly.run_shape import RunShape, ended_before, ran_beside_same_call
-from otel_bridge.conventions import retry_keys
-from otel_bridge.conventions.digests import Digests, digest
 from otel_bridge.conventions.entries import Entry
-from otel_bridge.conventions.evidence import Evidence
-from otel_bridge.conventions.identities import message_ids
-from otel_bridge.conventions.requests import CallKind
+from otel_bridge.retries import candidates, retry_keys
+from otel_bridge.retries.digests import Digests, digest
+from otel_bridge.retries.evidence import Evidence
+from otel_bridge.retries.identities import message_ids
+from otel_bridge.retries.observation import observe
+from otel_bridge.retries.relatives import Relatives, first_difference
+from otel_bridge.retries.requests import CallKind
+from otel_bridge.retries.run_shape import RunShape, ended_before, ran_beside_same_call
 from otel_bridge.spans import CONSUMER, PRODUCER, RUNNING, Span
 
 OBSERVATION = "observation"

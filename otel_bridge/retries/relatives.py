@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from otel_bridge.assembly.tree import sibling_order
-from otel_bridge.conventions.digests import Digests
-from otel_bridge.conventions.evidence import Evidence, EvidenceReader
-from otel_bridge.conventions.failures import Failure
+from otel_bridge.retries.digests import Digests
+from otel_bridge.retries.evidence import Evidence, EvidenceReader
+from otel_bridge.retries.failures import Failure
 from otel_bridge.spans import MISSING, LogRecord, Span
 
 # How far we look from one span, so that its cost does not grow with its trace.

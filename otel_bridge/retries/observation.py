@@ -6,12 +6,12 @@ The rules are tried in order, and the first that applies decides.
 from typing import NamedTuple
 
 from otel_bridge.assembly.ledger import Candidate
-from otel_bridge.assembly.relatives import first_difference
-from otel_bridge.assembly.run_shape import PAUSE_NS, RunShape
-from otel_bridge.conventions.evidence import Evidence
-from otel_bridge.conventions.failures import COULD_PASS, Failure
-from otel_bridge.conventions.requests import CallKind
-from otel_bridge.conventions.retry_keys import HTTP_RESEND_COUNTERS
+from otel_bridge.retries.evidence import Evidence
+from otel_bridge.retries.failures import COULD_PASS, Failure
+from otel_bridge.retries.relatives import first_difference
+from otel_bridge.retries.requests import CallKind
+from otel_bridge.retries.retry_keys import HTTP_RESEND_COUNTERS
+from otel_bridge.retries.run_shape import PAUSE_NS, RunShape
 from otel_bridge.spans import Span
 
 # A retry's pauses hold or grow. With jitter they may shrink, but seldom by this factor.

@@ -3,8 +3,8 @@
 import re
 from functools import lru_cache, partial
 
-from otel_bridge.conventions.printed import Named, named_values, with_replaced
-from otel_bridge.conventions.secrets import (
+from otel_bridge.redaction.printed import Named, named_values, with_replaced
+from otel_bridge.redaction.secrets import (
     KEY_RULES,
     KEY_SUFFIX,
     PLACEHOLDER,
@@ -13,7 +13,7 @@ from otel_bridge.conventions.secrets import (
     TextRule,
     looks_random,
 )
-from otel_bridge.conventions.signs import has_sign, might_hold_default_secret
+from otel_bridge.redaction.signs import has_sign, might_hold_default_secret
 
 REDACTED = "[REDACTED]"
 

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from otel_bridge.assembly.ledger import Attempt, Call, Ledger, Node
 from otel_bridge.assembly.tree import Tree
 from otel_bridge.conventions.entries import Entry
-from otel_bridge.conventions.redaction import Redactor
 from otel_bridge.conventions.usage import Report, Usage
 from otel_bridge.records.canonical import well_formed
 from otel_bridge.records.paths import ORDINAL_DIGITS
+from otel_bridge.redaction.redactor import Redactor
 from otel_bridge.spans import ENDED, Span
 
 # The most that any descendant of a span reports.

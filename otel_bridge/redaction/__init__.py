@@ -1,0 +1,1 @@
+"""All that finds a secret. `redactor.py` is the way in."""
