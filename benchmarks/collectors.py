@@ -150,7 +150,7 @@ def longest_wait(start: Start, trace: Sequence[bytes], other: bytes) -> float:
     with _running(start, "2s") as (program, sink), grpc.insecure_channel(program.grpc_address) as channel:
         _send(program, trace, 1)
         export, waits = channel.unary_unary(f"/{TRACES.service}/Export"), []
-        while sink.graphs_closed < 2:
+        while not sink.graphs_closed:
             began = time.perf_counter()
             export(other, timeout=120)
             waits.append(time.perf_counter() - began)

@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from benchmarks import builds, captured, collectors
+from support.otlp import request, span
 from support.program import run_python
 from support.reference import CAPTURES
 from support.sink import Sink
@@ -15,6 +16,7 @@ SPANS = {"web": 200_000, "llm": 40_000, "captures": 40_000, "varied keys": 20_00
 CONTENDERS = {
     "ours": collectors.ours,
     "peer": collectors.peer,
+    "peer, redacting": collectors.peer_redacting,
     "released": collectors.released,
     "without native": collectors.without_native,
     "pass-through": collectors.pass_through,
@@ -40,6 +42,31 @@ def collector(scale: float) -> Iterator[Figure]:
             cost = collectors.measure(start, bodies, spans)
             yield Figure(f"Collector CPU, {workload}", "µs a span", name, cost.cpu_us_per_span)
             yield Figure(f"Collector peak memory, {workload}", "MB", name, cost.peak_mb)
+            if name == "ours":
+                yield Figure(
+                    f"The main process's share of the CPU, {workload}", "%", name, 100 * cost.main_share
+                )
+
+
+def workers(scale: float) -> Iterator[Figure]:
+    """The wait is short, so that nearly all of the time is work."""
+    spans = int(3 * SPANS["captures"] * scale)
+    for name, start in (
+        (("ours", collectors.two_workers), ("released", collectors.released)) if CAPTURES.is_dir() else ()
+    ):
+        cost = collectors.measure(start, _captured(spans), spans, wait="1s")
+        yield Figure("Captured spans, with two workers", "a second", name, cost.spans_per_second)
+    get, other = {"http.request.method": "GET", "url.full": "http://shop.test/a"}, request(span(1, trace=1))
+    for what, trace in {
+        "4,000 failed tries": [
+            request(span(1), *(span(n, 1, "GET", attributes=get, failed=True) for n in range(2, 4002)))
+        ],
+        "100,000 spans": _requests(Shape("web", 100_000), 100_000),
+        "60 MB": _requests(Shape("llm", 10_000), 10_000),
+    }.items():
+        for name in ("ours", "released"):
+            wait = collectors.longest_wait(CONTENDERS[name], trace, other)
+            yield Figure(f"Another sender's longest wait, beside a trace of {what}", "s", name, wait)
 
 
 def sampling(scale: float) -> Iterator[Figure]:
@@ -114,5 +141,5 @@ def small_requests(scale: float) -> Iterator[Figure]:
 
 MEASURES: dict[str, Callable[[float], Iterator[Figure]]] = {
     function.__name__: function
-    for function in (collector, sampling, in_process, growth, waiting, small_requests)
+    for function in (collector, workers, sampling, in_process, growth, waiting, small_requests)
 }

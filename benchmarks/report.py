@@ -11,6 +11,7 @@ _CHARTED = ("Collector CPU, web", "Collector CPU, llm", "Exporter CPU, web", "Ex
 _NAMES = {
     "ours": "otel-bridge",
     "peer": "Go Collector, durable",
+    "peer, redacting": "Go Collector, durable and redacting",
     "pass-through": "Go Collector, pass-through",
     "stock": "Stock exporter",
     "released": "otel-bridge, last release",

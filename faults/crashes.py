@@ -1,6 +1,8 @@
 """The same workload twice: undisturbed, then through SIGKILLs and a failing server."""
 
+import os
 import random
+import signal
 import time
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from support.faults.report import Report
 from support.faults.rig import Rig
 from support.faults.server import HEALTHY, TIMEOUT_SECONDS
 from support.faults.workload import Request, Workload, build
+from support.program import state_of
 
 _LONGEST_WAIT = 5
 _FLAGS = (
@@ -61,17 +64,19 @@ def _disturb(rig: Rig, rounds: list[list[Request]], seed: int, kills: int, repor
     chance, injector = random.Random(f"{seed} kills"), FaultInjector(rig, seed)
     # Two bursts for each collector process, and a last one for the faults that are not hit yet.
     bursts = [rounds[start :: 2 * kills + 1] for start in range(2 * kills + 1)]
-    while_sending = while_starting = outages = 0
+    while_sending = while_starting = outages = killed_workers = survivors = 0
     for run_number in range(kills):
         rig.start()
         time.sleep(chance.uniform(0, 1.5))
         rig.senders.release(bursts.pop())
-        time.sleep(chance.uniform(0, 1.5))
+        killed_workers += _kill_workers(rig, chance, chance.uniform(0, 1.5))
         rig.senders.release(bursts.pop())
         # Half of the kills come while that burst is taken in, and the rest while it is placed or sent.
         time.sleep(chance.uniform(0, 0.08) if run_number % 2 == 0 else chance.uniform(0.1, 0.7))
         while_sending += rig.senders.are_busy
+        workers = rig.collector.workers()
         rig.collector.kill()
+        survivors += sum(map(_is_running, workers))
         if run_number % 10 == 0:
             outages += 1
             time.sleep(_LONGEST_WAIT + 1)
@@ -86,8 +91,31 @@ def _disturb(rig: Rig, rounds: list[list[Request]], seed: int, kills: int, repor
         f"{kills} SIGKILLs, {while_sending} of them with requests unacknowledged and {outages} followed by "
         f"an outage longer than any wait; {while_starting} more within a second of launch"
     )
+    report.check(killed_workers > 0, f"{killed_workers} workers killed")
+    report.check(not survivors, f"{survivors} workers outlived their collector")
     met = {fault: injector.times_hit(fault) for fault in ALL_FAULTS}
     report.check(all(met.values()), "faults met: " + ", ".join(f"{name} ({n})" for name, n in met.items()))
+
+
+def _kill_workers(rig: Rig, chance: random.Random, seconds: float) -> int:
+    """For so long, kills half of the workers that it finds at work."""
+    until, idle, seen, killed = time.monotonic() + seconds, set(), set[int](), 0
+    while time.monotonic() < until:
+        for worker in rig.collector.workers() - seen:
+            if state_of(worker) == "S":
+                idle.add(worker)
+            elif worker in idle:
+                seen.add(worker)
+                if chance.random() < 0.5:
+                    os.kill(worker, signal.SIGKILL)
+                    killed += 1
+        time.sleep(0.005)
+    return killed
+
+
+def _is_running(process: int) -> bool:
+    time.sleep(0 if state_of(process) == "Z" else 0.5)
+    return bool(state_of(process) != "Z")
 
 
 def _finish(rig: Rig, workload: Workload, report: Report) -> None:

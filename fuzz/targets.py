@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from typing import cast
 
 import msgspec
 from google.protobuf.message import DecodeError
@@ -10,19 +11,18 @@ from collector.otlp import json_reading
 from collector.otlp.decoding import origin_of, span_of, spans_of
 from collector.otlp.repair import with_valid_text
 from collector.otlp.requests import SIGNALS, TRACES, ParsedRequest, Undecodable, pack_groups, split
-from collector.pipeline.place import place, unpack_ledger
+from collector.pipeline.place import Lookup, place
+from collector.storage.ledgers import unpack_ledger
+from collector.storage.store import StoreCounters
 from collector.storage.traces import SpanChunk, StoredTrace, TraceRow
 from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
-from otel_bridge.counters import Counters
 from otel_bridge.native import IS_BUILT
 from otel_bridge.records.canonical import dump, dump_in_python, parse, quote, rewrite
 from otel_bridge.redaction.signs import has_sign, has_sign_in_python
 from otel_bridge.settings import GraphSettings, WaitSettings
 from support.assembly import assert_balanced
-from support.native import assemblers, assert_placed_alike
 
 _ASSEMBLER = Assembler(GraphSettings(), WaitSettings())
-_WITH_AND_WITHOUT = assemblers(GraphSettings())
 _describe = msgspec.json.Encoder(enc_hook=lambda origin: origin.resource_key).encode
 
 
@@ -59,8 +59,7 @@ def native(body: bytes) -> None:
     """The native module reads and writes exactly what the Python code does."""
     assert IS_BUILT, "the native module is not built"
     with contextlib.suppress(Undecodable):
-        for trace_id, groups in split(TRACES, body).by_trace.items():
-            assert_placed_alike(_WITH_AND_WITHOUT, spans_of(groups, trace_id.hex(), 0.0, 0))
+        for groups in split(TRACES, body).by_trace.values():
             for group in groups:
                 expected = [span_of(raw, "", origin_of(group), 0.0, n) for n, raw in enumerate(group.items)]
                 assert _describe(spans_of([group], "", 0.0, 0)) == _describe(expected)
@@ -75,25 +74,23 @@ def native(body: bytes) -> None:
 
 
 def _place(requests: list[ParsedRequest]) -> None:
-    counters, traces = Counters(), dict[bytes, list[SpanChunk]]()
+    counters, traces = StoreCounters(), dict[bytes, list[SpanChunk]]()
     for request in requests:
         items = request.signal.counters(counters)
         items.received += request.received - request.unaddressed
         items.waiting += request.received - request.unaddressed
         for trace_id, groups in request.by_trace.items():
-            chunk = SpanChunk(0, 0, request.signal.number, 0.0, pack_groups(groups))
+            chunk = SpanChunk(request.signal.number, 0, request.signal.number, 0.0, pack_groups(groups))
             items.waiting_bytes += len(chunk.body)
             traces.setdefault(trace_id, []).append(chunk)
     for trace_id, chunks in traces.items():
-        after, entries, _ = place(
-            StoredTrace(TraceRow(0, trace_id), chunks), END_OF_TIME, _ASSEMBLER, counters, 1
-        )
-        for entry in entries:
+        stored = StoredTrace(TraceRow(0, trace_id), chunks)
+        placed = place(stored, END_OF_TIME, _ASSEMBLER, 1, cast(Lookup, None), counters)
+        for entry in placed.entries:
             assert len([json.loads(line) for line in entry.body.split(b"\n")[:-1]]) == entry.count
-        assert not after.chunks, "something still waits"
-        unpack_ledger(after.ledger)
-    if counters.error:
-        raise counters.error
+        assert len(placed.changes.finished) == len(chunks), "something still waits"
+        unpack_ledger(placed.changes.ledger)
+    assert not counters.error, counters.error
     assert_balanced(counters)
 
 

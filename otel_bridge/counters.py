@@ -5,7 +5,9 @@ For records:                queued = delivered + waiting + rejected + lost.
 """
 
 import enum
+import traceback
 from collections import Counter
+from itertools import compress
 from typing import Any, Self
 
 import msgspec
@@ -64,12 +66,13 @@ class CounterGroup(msgspec.Struct):
 
     def update(self, other: Self) -> None:
         """Adds the other's counts to these."""
-        for name in other.__struct_fields__:
-            if not (theirs := getattr(other, name)):
-                continue
+        values = msgspec.structs.astuple(other)
+        for name, theirs in compress(zip(other.__struct_fields__, values, strict=True), values):
             if type(theirs) is int:
                 setattr(self, name, getattr(self, name) + theirs)
-            elif isinstance(theirs, CounterGroup | Counter):
+            elif type(theirs) is str:
+                setattr(self, name, theirs)
+            else:
                 getattr(self, name).update(theirs)
 
     def by_name(self, prefix: str = "") -> dict[str, int]:
@@ -143,13 +146,15 @@ class Counters(CounterGroup):
     records: RecordCounters = field(default_factory=RecordCounters)
     graphs: GraphCounters = field(default_factory=GraphCounters)
     # Why something was untranslatable. It is logged with the counts, when no lock is held.
-    error: Exception | None = None
-    # A caller that wants statistics gives a `PlacedAttempts`, and gets the new attempts in it.
-    attempts: Any = None
+    error: str = ""
+
+    def note_error(self) -> None:
+        """Call it while handling the exception. It is kept as text, which can pass between processes."""
+        self.error = traceback.format_exc().rstrip()
 
     def report_losses(self, log: ThrottledLog) -> None:
         if self.error:
-            log.warn("untranslatable", "could not translate a span or log record", exc_info=self.error)
+            log.warn("untranslatable", "could not translate a span or log record\n%s", self.error)
         for reason, number in self.spans.lost.items():
             log.tally(f"%d spans lost: {LOSS_REASONS[reason]}", number)
         for reason, number in self.logs.lost.items():

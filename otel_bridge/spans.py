@@ -1,18 +1,21 @@
-"""The span and log record that every source produces.
+"""The span and log record that every source produces, and the position that a span is given.
 
 Ids are lower-case hex. Attribute values are plain (see `records.canonical.plain`).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from hashlib import blake2b
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeVar
 
 import msgspec
 
 from otel_bridge.records.canonical import dump
 
 Attributes = dict[str, Any]
+_T = TypeVar("_T")
+_MAX_REMEMBERED_CHARACTERS = 2_000_000
 
 # Span kinds and status codes, numbered as in OTLP.
 UNSPECIFIED, INTERNAL, SERVER, CLIENT, PRODUCER, CONSUMER = range(6)
@@ -21,6 +24,8 @@ UNSET, OK, ERROR = range(3)
 
 # How much of a span we have seen: all of it, only its start, or only its children.
 ENDED, RUNNING, MISSING = range(3)
+
+sibling_order = attrgetter("start_ns", "end_ns", "span_id")
 
 
 class Origin:
@@ -91,8 +96,40 @@ class LogRecord(msgspec.Struct, gc=False):
     severity_number: int = 0
     severity_text: str = ""
     dropped_attributes: int = 0
-    # Orders a span's records that share a timestamp, and tells them from one record sent twice.
+    observed_ns: int = 0
+    # Orders a span's records whose times are equal, as they were sent.
     sequence: int = 0
+    # Tells equal records that were each emitted from one record that was sent twice.
+    occurrence: int = 0
     arrived: float = 0.0
     weight: int = 0
     index: int = 0
+
+
+class Attempt(msgspec.Struct, array_like=True, gc=False):
+    """A position that a span was given. It is stored."""
+
+    # The graph's number in its ledger; -1 for a span that is in none.
+    graph: int
+    path: str
+    number: int
+    parent_name: str | None
+    declared: bool = False
+    evidence_name: str = ""
+
+
+class ByKeys(dict[tuple[str, ...], _T]):
+    """What a set of attribute keys implies, worked out once for all its spans: `memo[tuple(attributes)]`."""
+
+    def __init__(self, work_out: Callable[[dict[str, None]], _T]) -> None:
+        self._work_out = work_out
+        self._characters = 0
+
+    def __missing__(self, keys: tuple[str, ...]) -> _T:
+        # Keys with ids in them make every span's set a new one, so the memory of them is bounded.
+        self._characters += sum(map(len, keys)) + 100 * len(keys) + 500
+        if self._characters > _MAX_REMEMBERED_CHARACTERS:
+            self.clear()
+            self._characters = 0
+        implied = self[keys] = self._work_out(dict.fromkeys(keys))
+        return implied

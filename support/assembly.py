@@ -1,16 +1,16 @@
 """Runs the collector's store and assembly in this process, with time as an argument."""
 
-from collector.history.conversion import Conversion
+from collector.history.conversion import Collected, Conversion
 from collector.otlp.requests import LOG_RECORDS, TRACES, split
 from collector.pipeline.admission import Admission
+from collector.pipeline.jobs import PlacingSettings, Runner
 from collector.pipeline.placer import Placer
 from collector.storage.budget import DiskBudget
 from collector.storage.settings import StoreSettings
 from collector.storage.store import Store
 from collector.storage.traces import Traces
-from otel_bridge.assembly.assembler import Assembler
+from otel_bridge.assembly.outbox_entries import lines_of
 from otel_bridge.configuration import load
-from otel_bridge.delivery.outbox import trace_close
 from otel_bridge.log import ThrottledLog
 from otel_bridge.settings import GraphSettings, WaitSettings
 from support.graphs import graphs_of, only_graph
@@ -45,18 +45,16 @@ def assert_balanced(counters):
 
 class Timeline:
     def __init__(self, directory, **settings):
-        self.lines, self.now = b"", 0.0
+        self.now = 0.0
         waits, limits = load(WaitSettings, settings, {}), load(StoreSettings, settings, {})
         self.store = Store(directory, DiskBudget(limits.max_disk), durable=False)
         self._admission = Admission(self.store, limits.max_trace_spans, waits.settle)
-        assembler = Assembler(load(GraphSettings, settings, {}), waits)
-        self._placer = Placer(self.store, assembler, self._keep, ThrottledLog())
+        placing, self._entries = PlacingSettings(load(GraphSettings, settings, {}), waits), Collected()
+        self._placer = Placer(self.store, Runner(), placing, self._entries, ThrottledLog())
 
-    def _keep(self, entries, counters):
-        for entry in entries:
-            self.lines += entry.body + (
-                trace_close(entry.graph_id, entry.closing, 0) if entry.closing else b""
-            )
+    @property
+    def lines(self):
+        return lines_of(self._entries)
 
     def send(self, *items, **options):
         with self.store.transaction() as counters:

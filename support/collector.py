@@ -7,6 +7,7 @@ from collector.monitoring.health import Monitor
 from collector.network.address import Address
 from collector.network.web_server import WebServer
 from collector.otlp.requests import TRACES, split
+from collector.pipeline.jobs import Runner
 from collector.pipeline.wiring import Options, Pipeline
 from collector.receivers.grpc_receiver import GrpcReceiver
 from collector.receivers.handling import BODY_SECONDS, ExportHandler
@@ -23,15 +24,17 @@ _ANY_PORT = Address("127.0.0.1", 0)
 class Bench(Client):
     """Driven by `offer` and `advance`, or after `serve` by its own thread and real sockets."""
 
-    def __init__(self, directory, endpoint, **settings):
-        self.directory, self.now = directory, 0.0
+    def __init__(self, directory, endpoint, runner=None, **settings):
+        self.directory, self.now, self.runner = directory, 0.0, runner or Runner()
         given = {"endpoint": endpoint, "max_backoff": "20ms", "shutdown_timeout": 0} | settings
         self._load = partial(configuration.load, given=given, config={})
         self._start()
 
     def _start(self):
         options = Options(*map(self._load, Options.__annotations__.values()))
-        self.pipeline = Pipeline(self.directory, options, Backend(options.delivery), lambda: self.now)
+        self.pipeline = Pipeline(
+            self.directory, options, Backend(options.delivery), self.runner, lambda: self.now
+        )
         self._running = contextlib.ExitStack()
         self._running.callback(self.pipeline.close)
 

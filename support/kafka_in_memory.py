@@ -5,7 +5,7 @@ from collections import defaultdict
 from collector.kafka.batch import Message, Partition
 from collector.kafka.buffers import PartitionBuffers
 from collector.kafka.claims import Position
-from collector.kafka.group import Unanswered
+from collector.kafka.group import KafkaUnanswered
 from collector.kafka.parts import Parts
 from collector.kafka.reader import Reader
 from support import otlp
@@ -48,7 +48,7 @@ class Marks:
 
     def fetch(self, starts):
         if any(start < self.kafka.starts[partition] for partition, start in starts.items()):
-            raise Unanswered("offset out of range")
+            raise KafkaUnanswered("offset out of range")
         return [
             (partition, Message(offset, *message))
             for partition, start in starts.items()
@@ -90,7 +90,7 @@ class Member:
         for _ in range(round(seconds / TICK)):
             try:
                 self.reader.step()
-            except Unanswered:
+            except KafkaUnanswered:
                 assert self.is_away or self.commit_fault or self.marks.fault
             self.bench.advance(TICK)
         if delivers:
@@ -115,12 +115,12 @@ class Member:
         if fault != "refused":
             self.kafka.committed |= {p: Position.read(at.offset, at.metadata) for p, at in positions.items()}
         if fault:
-            raise Unanswered(fault)
+            raise KafkaUnanswered(fault)
 
     def is_member(self):
         return self.is_listed
 
     def _answer(self, answer):
         if self.is_away:
-            raise Unanswered("the broker is away")
+            raise KafkaUnanswered("the broker is away")
         return answer

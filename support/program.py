@@ -1,5 +1,6 @@
 """Runs `otel-bridge` as a real process."""
 
+import contextlib
 import os
 import re
 import signal
@@ -38,6 +39,14 @@ def run(*arguments, stdin=b"", **variables):
 def run_python(*arguments, **variables):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=environment(**variables), timeout=120)
+
+
+def state_of(pid):
+    """As in Linux's `ps`: R while it runs, S while it waits, and Z once it has ended."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    except OSError:
+        return "Z"
 
 
 class Client:
@@ -118,3 +127,11 @@ class Program(Client):
     @property
     def server_url(self):
         return self.wait_for_log(r"graphs are at ([\w.:/]+)", 0)[1]
+
+    def workers(self):
+        """Their process ids. It needs Linux."""
+        found = set()
+        for listing in Path(f"/proc/{self.process.pid}/task").glob("*/children"):
+            with contextlib.suppress(OSError):
+                found |= set(map(int, listing.read_text().split()))
+        return found

@@ -17,7 +17,7 @@ from collector.storage.database import Database
 from otel_bridge.errors import BridgeError
 from support import local_server as local
 from support.otlp import request, span
-from support.program import environment
+from support.program import environment, run
 from support.waiting import eventually
 from tests.retry_traces import counted
 
@@ -317,3 +317,52 @@ def test_a_much_lower_retention_size_is_reached_between_requests_with_a_small_lo
             send_graphs(served, [number], 200_000)
             assert on_disk() <= 1.05 * (8 << 20)
     assert max(logs) < 1 << 20
+
+
+def change(file, table, column, old, new):
+    """In the first row that has `old`. What it leaves still decodes."""
+    rows = sql(file, f"SELECT CAST({column} AS BLOB), typeof({column}) FROM {table}")
+    before, kind = next(row for row in rows if row[0] and old in row[0])
+    statement = f"UPDATE {table} SET {column} = CAST(? AS {kind}) WHERE CAST({column} AS BLOB) = ?"
+    sql(file, statement, before.replace(old, new, 1), before)
+
+
+@pytest.mark.parametrize(
+    ("table", "column", "old", "new"),
+    [
+        ("chunks", "body", b"waits", b"wrong"),
+        ("traces", "trace_id", b"\0\3", b"\7\3"),
+        ("ledgers", "body", b"known", b"wrong"),
+        ("ledger_rows", "body", b"large", b"wrong"),
+        ("outbox", "body", b"known", b"wrong"),
+        ("outbox", "graph_id", b"01", b"77"),
+        ("outbox", "closing_lost", b"0", b"7"),
+    ],
+)
+def test_changed_bytes_that_still_decode_are_never_delivered(bench, backend, table, column, old, new):
+    collector = bench()
+    collector.pipeline.dispatcher.stop()
+    collector.offer(
+        span(1, 0, "known", trace=1),
+        span(1, 0, "large", trace=2),
+        *(span(n, 1, trace=2) for n in range(2, 3000)),
+    )
+    collector.advance(11)
+    collector.offer(span(3000, 1, trace=2))
+    collector.advance(11)
+    collector.offer(span(2, 1, trace=1), span(3001, 1, trace=2), span(1, 0, "waits", trace=3))
+    collector.stop()
+    change(collector.directory / "collector.db", table, column, old, new)
+
+    collector = bench()
+    collector.advance(100)
+    assert "is not what was stored" in str(eventually(lambda: collector.pipeline.store.damage))
+    collector.stop()
+    assert run("salvage", "--data-dir", collector.directory).returncode == 0
+    collector = bench()
+    collector.advance(1000)
+    collector.deliver()
+    assert (collector.pipeline.store.damage, collector.counters.spans.waiting) == (None, 0)
+    assert "wrong" not in str(backend.records) and "0703" not in str(
+        {r["trace_id"][-4:] for r in backend.records}
+    )

@@ -11,7 +11,6 @@ from collector.otlp.decoding import logs_of, spans_of
 from otel_bridge.assembly.assembler import Assembler
 from otel_bridge.assembly.memory import MemoryTraces
 from otel_bridge.configuration import load, read_config
-from otel_bridge.delivery.outbox import trace_close
 from otel_bridge.settings import GraphSettings, WaitSettings
 from support import otlp
 from support.graphs import only_graph
@@ -131,7 +130,7 @@ def test_assembly_in_memory_writes_the_records(case):
         for entry in entries + traces.tick(now):
             lines += entry.body
             if entry.closing:
-                lines += trace_close(entry.graph_id, entry.closing, 0)
+                lines += entry.closing.record(entry.graph_id)
     assert_same_records(parsed(lines), records_of(case))
 
 

@@ -72,7 +72,7 @@ def test_a_backend_that_cannot_be_read_shows_a_live_graph_by_a_conflict(files, b
 
 
 def test_a_failing_read_route_stops_nothing(files, backend, monkeypatch):
-    monkeypatch.setattr("collector.history.live_graphs._READ_PAUSES", (0, 0))
+    monkeypatch.setattr("collector.history.live_graphs._READ_SECONDS", 0.01)
     backend.capabilities = Answer(500)
     outcome = send(files, backend.url, request(*LIVE, span(5, 4)))
     assert (outcome.status, backend.graph().lost, "cannot read graphs back" in outcome.err) == (0, 1, True)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from collector.kafka.group import Refused, Unanswered
+from collector.kafka.group import KafkaRefused, KafkaUnanswered
 from collector.kafka.marks import MAX_METADATA_BYTES, Committed, Mark, read_mark
 from support import otlp
 from support.backend import Answer
@@ -105,7 +105,7 @@ def test_the_same_spans_with_other_log_records_overwrite_no_earlier_copy(kafka, 
         member = replica(ids=ids)
         member.run(0.5)
         # From now on Kafka does not learn that anything was delivered.
-        member.marks.fault = Refused("no")
+        member.marks.fault = KafkaRefused("no")
         member.run(5)
         kafka.write(LOGS, otlp.log(1, f"line {life}", trace=1))
     assert copies(backend) == [(1, False), (1, True), (1, True)]
@@ -181,7 +181,7 @@ def test_what_retention_deleted_is_counted_and_the_rest_is_read(
         second.run(0.25)
     kafka.starts[SPANS] = 6
     if while_reading:
-        with pytest.raises(Unanswered):
+        with pytest.raises(KafkaUnanswered):
             second.reader.step()
     second.run(6)
     gone = 4 if while_reading else 6
@@ -205,7 +205,7 @@ def test_marks_that_could_not_be_seen_at_first_are_read_before_they_are_replaced
 def test_no_offset_is_committed_before_a_mark_covers_it(kafka, replica):
     member = replica()
     member.run(1.25)
-    member.marks.fault = Unanswered("timed out")
+    member.marks.fault = KafkaUnanswered("timed out")
     write_trace(kafka, 1)
     member.run(3)
     assert member.staging.messages == 3 and kafka.committed[SPANS].offset == 0
@@ -213,7 +213,7 @@ def test_no_offset_is_committed_before_a_mark_covers_it(kafka, replica):
 
 def test_an_account_that_may_not_keep_marks_reads_on_and_is_warned(kafka, replica, backend, caplog):
     member = replica()
-    member.marks.fault = Refused("not authorized")
+    member.marks.fault = KafkaRefused("not authorized")
     write_trace(kafka, 1)
     member.run(5)
     assert copies(backend) == [(1, False)] and member.parts.publisher.is_refused

@@ -6,13 +6,14 @@ import sys
 import pytest
 
 from collector.kafka.buffers import PartitionBuffers
-from collector.kafka.claims import MAX_CLAIMS, Claim, Position, Verdict
+from collector.kafka.claims import MAX_CLAIMS, Claim, Ownership, Position
 from collector.kafka.gaps import Gaps
 from collector.kafka.recovery import resolve_outside_group
 from collector.kafka.settings import KafkaSettings
 from collector.kafka.staging import Staging
 from collector.pipeline.clock import WaitClock
 from otel_bridge import configuration
+from otel_bridge.backoff import Patience
 from otel_bridge.errors import BridgeError, SettingError
 from support import otlp
 from support.graphs import graphs_of, only_graph
@@ -89,7 +90,7 @@ def test_a_drain_keeps_an_uncommitted_batch_while_the_commit_could_still_land(ka
     def land(_):
         kafka.committed[SPANS] = kafka.committed[SPANS]._replace(offset=1)
 
-    resolve_outside_group(replica.bench.pipeline, replica.staging, replica, 60, sleep=land)
+    resolve_outside_group(replica.bench.pipeline, replica.staging, replica, Patience(60, sleep=land))
     assert replica.bench.counters.spans.waiting == 1
 
 
@@ -97,7 +98,9 @@ def test_a_drain_that_cannot_ask_kafka_fails_and_keeps_the_batch(kafka, member):
     replica = with_commit_in_doubt(kafka, member(), "answer lost")
     bench, replica.is_away = replica.bench, True
     with pytest.raises(BridgeError, match="stay staged: the broker is away"):
-        resolve_outside_group(bench.pipeline, replica.staging, replica, 60, lambda: bench.now, bench.advance)
+        resolve_outside_group(
+            bench.pipeline, replica.staging, replica, Patience(60, lambda: bench.now, bench.advance)
+        )
     assert Staging(bench.pipeline).messages == 1
 
 
@@ -180,9 +183,9 @@ def test_a_rationed_clock_runs_neither_past_its_ration_nor_faster_than_time():
 def test_claims_outlast_many_handovers_and_fit_in_the_metadata():
     position = Position(-1).claimed("us", 5)._replace(offset=9)
     for number in range(MAX_CLAIMS):
-        assert position.verdict(Claim("us", 5), 9) is Verdict.OURS
+        assert position.verdict(Claim("us", 5), 9) is Ownership.OURS
         position = Position.read(position.offset, position.claimed(f"{number:016x}", 2**62).metadata)
-    assert position.verdict(Claim("us", 5), 9) is Verdict.UNKNOWN
+    assert position.verdict(Claim("us", 5), 9) is Ownership.UNKNOWN
     assert len(position.metadata) <= 1200
     assert Position.read(3, "someone else's a@1") == Position(3)
 

@@ -1,14 +1,17 @@
 """A large trace is looked up in parts: an arrival reads no more of it than it needs, with the same result."""
 
 import json
+import sqlite3
 import tempfile
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from collector.pipeline import place
+from collector.storage.large_traces import LargeTraces
 from otel_bridge.assembly import positions
 from support.assembly import Timeline
 from support.otlp import log, span
@@ -50,6 +53,7 @@ def grow(time, numbers, item):
         pytest.param(
             [span(1)], lambda n: span(n, 1, attributes={"gen_ai.usage.input_tokens": n}), id="model calls"
         ),
+        pytest.param([span(1)], lambda n: span(n), id="a graph for each"),
         pytest.param([], lambda n: span(n, 1), id="waiting for the root"),
         pytest.param([span(1)], lambda n: log(2, f"line {n}", n), id="log records waiting for a span"),
     ],
@@ -62,6 +66,33 @@ def test_an_arrival_costs_no_more_in_a_larger_trace(timeline, monkeypatch, openi
     small = bytes_moved(time, item(4003))
     grow(time, range(4004, 10_004), item)
     assert bytes_moved(time, item(10_004)) < 1.2 * small < 5000
+
+
+def test_an_arrival_costs_no_more_after_many_late_failures_in_a_dropped_trace(timeline):
+    def failure(n):
+        return span(n, 1, failed=True)
+
+    time = timeline(sample_rate=0)
+    time.send(span(1))
+    time.wait(10)
+    grow(time, range(2, 2002), failure)
+    small = bytes_moved(time, failure(2002))
+    grow(time, range(2003, 6003), failure)
+    assert bytes_moved(time, failure(6003)) < 1.2 * small < 5000
+
+
+def test_an_error_of_the_store_during_a_lookup_loses_nothing(timeline, monkeypatch):
+    time = timeline()
+    time.send(span(1))
+    grow(time, range(2, 3002), lambda n: span(n, 1))
+    time.send(span(5000, 7))
+    with monkeypatch.context() as patch, pytest.raises(sqlite3.OperationalError):
+        patch.setattr(
+            LargeTraces, "ledger_rows", Mock(side_effect=sqlite3.OperationalError("disk I/O error"))
+        )
+        time.wait(10)
+    time.wait(10)
+    assert (len(time.graph.steps), time.counters.spans.lost) == (3002, {})
 
 
 def test_the_root_of_many_waiting_spans_places_them_all_and_nothing_stays_stored(timeline):

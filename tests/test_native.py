@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from msgspec import json as fast_json
 
 from collector.otlp.decoding import origin_of, span_of, spans_of
-from collector.otlp.requests import Group, RawOrigin
+from collector.otlp.envelope import Envelope
+from collector.otlp.requests import TRACES, Group, RawOrigin, by_trace_in_python
 from otel_bridge.native import IS_BUILT, speedups
 from otel_bridge.records.canonical import (
     dump,
@@ -201,3 +202,14 @@ def test_whole_conversions_are_the_same_without_it(tmp_path):
     in_python = run_python("-X", "utf8", "-c", code, "convert", *files).stdout
     assert in_python.count('"kind":"step"') >= 600
     assert in_python == run("convert", *files).stdout.decode()
+
+
+IDS = st.sampled_from([b"", bytes(8), bytes(16), b"a" * 8, b"a" * 16, b"b" * 16, b"a" * 17])
+
+
+@given(st.lists(st.lists(st.builds(span, st.just(1), trace_id=IDS, span_id=IDS), max_size=2), max_size=6))
+def test_requests_are_divided_alike(merged):
+    raw = [b"".join(message.SerializeToString() for message in parts) for parts in merged]
+    body = Envelope(resources=[{"scopes": [{"items": raw}]}]).SerializeToString()
+    parsed = TRACES.request.FromString(body).resource_spans[0].scope_spans[0].spans
+    assert list(speedups.spans_by_trace(raw).items()) == list(by_trace_in_python(raw, parsed).items())

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from collector.otlp.decoding import spans_of
 from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
 from otel_bridge.assembly.memory import MemoryTraces
-from otel_bridge.delivery.outbox import trace_close
+from otel_bridge.assembly.outbox_entries import lines_of
 from otel_bridge.settings import GraphSettings, WaitSettings
 from support.assembly import Timeline, assert_balanced, converted, requests
 from support.graphs import graphs_of
-from support.otlp import REMOTE_PARENT, TRACE_ID, event, span
+from support.otlp import REMOTE_PARENT, TRACE_ID, event, log, span
 
 SIGNS = [
     {},
@@ -25,6 +25,8 @@ SIGNS = [
     {"otel_bridge.retry_key": "k"},
     {"celery.action": "run", "messaging.message.id": "m"},
 ]
+TIME_FIELDS = st.sampled_from(["start_time_unix_nano", "end_time_unix_nano"])
+EXTREME_TIMES = st.sampled_from([0, 1, 1_750_000_000, 2**63 - 1, 2**63, 2**64 - 1])
 PAUSES = st.sampled_from([0, 0, 3, 11, 40, 700])
 
 
@@ -37,6 +39,7 @@ def traces(draw, gaps=True):
         parents = st.integers(min(1, number - 1), number - 1)
         parent = draw(parents | parents | st.integers(0, size + 2) if gaps else parents)
         start = draw(st.integers(0, 8)) * 10
+        odd_times = draw(st.just({}) | st.just({}) | st.dictionaries(TIME_FIELDS, EXTREME_TIMES))
         spans.append(
             span(
                 number,
@@ -47,6 +50,7 @@ def traces(draw, gaps=True):
                 draw(st.sampled_from(SIGNS)),
                 failed=draw(st.booleans()),
                 flags=draw(st.sampled_from([0, 0, REMOTE_PARENT])) if gaps else 0,
+                **odd_times,
             )
         )
     return [s for s in spans if not gaps or draw(st.integers(0, 5))] or spans
@@ -63,10 +67,6 @@ def decoded(batch):
     [parsed] = requests(batch)
     [groups] = parsed.by_trace.values()
     return spans_of(groups, TRACE_ID, 0, 0)
-
-
-def lines_of(entries):
-    return b"".join(p.body + (trace_close(p.graph_id, p.closing, 0) if p.closing else b"") for p in entries)
 
 
 def assert_each_once(lines, spans):
@@ -113,6 +113,36 @@ def test_the_exporter_places_each_span_once_whenever_it_comes(data, spans):
 @given(st.data(), traces())
 def test_spans_placed_together_give_the_same_bytes_in_any_order(data, spans):
     assert converted(*data.draw(batches_of(spans))) == converted(spans)
+
+
+LOGS = st.lists(
+    st.builds(
+        log,
+        st.integers(1, 3),
+        st.sampled_from(["a", "b", "c", {"d": 1.5}]),
+        st.sampled_from([0, 0, 5]),
+        observed_time_unix_nano=st.just(0) | EXTREME_TIMES,
+    ),
+    max_size=8,
+    unique_by=lambda record: record.SerializeToString(),
+)
+
+
+@settings(max_examples=100)
+@given(st.data(), traces(), LOGS)
+def test_log_records_give_the_same_bytes_however_they_are_batched_or_repeated(data, spans, records):
+    cuts = sorted(data.draw(st.sets(st.integers(0, len(records)))) | {0, len(records)})
+    batches = [records[start:end] for start, end in pairwise(cuts)]
+    again = data.draw(st.lists(st.sampled_from(batches), max_size=2)) if batches else []
+    with tempfile.TemporaryDirectory() as directory:
+        time = Timeline(Path(directory))
+        for batch in (*batches, *again, spans):
+            time.send(*batch)
+        time.wait(4000)
+        time.store.close()
+    assert_each_once(time.lines, spans)
+    assert time.counters.logs.placed == sum(r.span_id in {s.span_id for s in spans} for r in records)
+    assert converted(*batches, spans, *again) == converted([*records, *spans])
 
 
 @settings(max_examples=60)

@@ -1,12 +1,13 @@
 """An error that is kept from the app still reaches the log."""
 
+import re
 import threading
 from types import SimpleNamespace
 
 import pytest
 
 from otel_bridge import ExecutionGraphExporter, ExecutionGraphLogProcessor
-from otel_bridge.assembly.step_writer import StepWriter
+from otel_bridge.assembly import assembler, writing
 from support.otlp import request, span
 from support.sdk import sdk_spans
 from tests.test_exporter import app
@@ -21,12 +22,12 @@ def refuse(thread):
 
 
 def tracebacks(caplog):
-    return [record.exc_info[0] for record in caplog.records if record.exc_info and record.exc_info[2]]
+    return re.findall(r"(?s)Traceback \(most recent call last\):\n.*?\n(\w+)", caplog.text)
 
 
 @pytest.fixture
 def broken_translator(monkeypatch):
-    monkeypatch.setattr(StepWriter, "write", lambda *_: 1 / 0)
+    monkeypatch.setattr(writing, "span_entry", lambda *_: 1 / 0)
 
 
 def test_the_exporter_logs_one_traceback_for_failed_translations(backend, caplog, broken_translator):
@@ -34,7 +35,19 @@ def test_the_exporter_logs_one_traceback_for_failed_translations(backend, caplog
     for trace in 1, 2:
         exporter.export(sdk_spans(request(span(1, trace=trace))))
     exporter.shutdown()
-    assert tracebacks(caplog) == [ZeroDivisionError]
+    assert tracebacks(caplog) == ["ZeroDivisionError"]
+
+
+def test_a_trace_that_the_exporter_cannot_place_is_lost_alone(backend, caplog, monkeypatch):
+    build = assembler.build_tree
+    monkeypatch.setattr(
+        assembler, "build_tree", lambda spans, *a, **k: 1 / 0 if spans[1:] else build(spans, *a, **k)
+    )
+    exporter = ExecutionGraphExporter(backend.url)
+    exporter.export(sdk_spans(request(span(1, trace=1), span(2, 1, trace=1), span(1, trace=2))))
+    exporter.shutdown()
+    assert (list(backend.graphs()), tracebacks(caplog)) == ([f"{2:032x}"], ["ZeroDivisionError"])
+    assert "2 spans lost" in caplog.text
 
 
 def test_the_collector_logs_one_traceback_for_failed_translations(bench, caplog, broken_translator):
@@ -43,7 +56,7 @@ def test_the_collector_logs_one_traceback_for_failed_translations(bench, caplog,
         collector.offer(span(1, trace=trace))
         collector.advance(20)
     assert collector.counters.spans.lost == {"untranslatable": 2}
-    assert tracebacks(caplog) == [ZeroDivisionError]
+    assert tracebacks(caplog) == ["ZeroDivisionError"]
 
 
 @pytest.mark.parametrize("signal", ["span", "log"])
@@ -54,7 +67,7 @@ def test_what_cannot_be_read_is_logged_with_its_traceback(backend, caplog, signa
     else:
         ExecutionGraphLogProcessor(exporter).on_emit(SimpleNamespace(log_record=unreadable))
     exporter.shutdown()
-    assert tracebacks(caplog) == [AttributeError]
+    assert tracebacks(caplog) == ["AttributeError"]
 
 
 def test_a_log_record_after_shutdown_is_reported(backend, caplog):

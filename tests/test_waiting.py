@@ -1,7 +1,9 @@
 """When the collector places, and what later arrivals do."""
 
-from otel_bridge.assembly.tree import Tree
-from otel_bridge.conventions.translation import Translator
+import pytest
+
+from otel_bridge.assembly import writing
+from otel_bridge.redaction.redactor import Redactor
 from support.assembly import converted
 from support.otlp import LOCAL_PARENT, REMOTE_PARENT, TRACE_ID, event, log, span
 
@@ -149,11 +151,12 @@ def test_a_logfire_pending_span_opens_its_step_and_is_never_one(timeline):
     assert +time.counters.spans.filtered == {"log": 1, "start_notice": 3}
 
 
-def test_a_span_that_cannot_be_translated_is_lost_alone(timeline, monkeypatch):
-    plan = Translator.plan
-    monkeypatch.setattr(
-        Translator, "plan", lambda self, s, *rest: 1 / 0 if s.name == "s2" else plan(self, s, *rest)
-    )
+@pytest.mark.parametrize(("owner", "name"), [(writing, "span_entry"), (Redactor, "span")])
+def test_a_span_that_cannot_be_translated_is_lost_alone(timeline, monkeypatch, owner, name):
+    def fails_on_s2(*arguments, sound=getattr(owner, name)):  # noqa: B008
+        return 1 / 0 if any(getattr(each, "name", "") == "s2" for each in arguments) else sound(*arguments)
+
+    monkeypatch.setattr(owner, name, fails_on_s2)
     time = timeline()
     time.send(span(1), span(2, 1, events=[event("sent")]), span(3, 2))
     time.wait(10)
@@ -171,11 +174,17 @@ def test_a_logfire_pending_span_of_a_server_is_a_root_and_no_loss(timeline):
     assert (time.graph.outline(), time.graph.lost) == (["0 s2", "0.0 s3"], 0)
 
 
-def test_a_trace_that_cannot_be_placed_is_lost_alone_and_logged(timeline, monkeypatch, caplog):
-    order = Tree.order
-    monkeypatch.setattr(Tree, "order", lambda tree: 1 / 0 if len(tree.spans) == 2 else order(tree))
+def test_log_records_of_one_time_keep_their_order_across_requests(timeline):
+    records = [log(1, body) for body in ("z", "a", "m", "a")]
     time = timeline()
-    time.send(span(1, trace=1), span(1, trace=2), span(2, 1, trace=2), span(1, trace=3))
-    assert len(time.wait(10)) == time.counters.spans.placed == 2
-    assert time.counters.spans.lost == {"untranslatable": 2}
-    assert "ZeroDivisionError" in caplog.text
+    time.send(*records[:1])
+    time.send(*records[1:])
+    time.send(*records[:1], span(1))  # Sent twice.
+    time.wait(10)
+    assert [entry["body"] for entry in time.graph.slot("s1", "logs")[1:]] == ["z", "a", "m", "a"]
+    assert time.lines == converted([*records, span(1)])
+
+
+def test_log_records_of_one_time_are_in_the_order_in_which_they_were_observed():
+    first, second = (log(1, body, observed_time_unix_nano=n) for n, body in enumerate("za", 1))
+    assert converted([second], [first, span(1)]) == converted([first, second, span(1)])

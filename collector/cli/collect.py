@@ -1,17 +1,18 @@
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import httpx
 
 from collector.cli.flags import Given
 from collector.cli.signals import hangups, stop_event, until_stopped
-from collector.cli.tuning import tune_process
 from collector.kafka.recovery import recover_staged, warn_of_staged
 from collector.kafka.settings import KafkaSettings
 from collector.kafka.takeover import take_over
 from collector.local.settings import ServerSettings
 from collector.pipeline.drain import ExitSettings, drain
+from collector.pipeline.tuning import tune_process
 from collector.pipeline.wiring import Options, Pipeline
+from collector.pipeline.workers import Workers, WorkerSettings
 from collector.receivers.settings import ReceiverSettings
 from collector.storage.settings import DataSettings, StoreSettings
 from otel_bridge.delivery.protocol import Backend
@@ -25,6 +26,7 @@ SETTINGS = (
     KafkaSettings,
     DataSettings,
     StoreSettings,
+    WorkerSettings,
     ExitSettings,
     WaitSettings,
     GraphSettings,
@@ -46,6 +48,7 @@ def run(given: Given) -> int:
     tune_process()
     stop, status = stop_event(), Status()
     with ExitStack() as running:
+        workers = running.enter_context(closing(Workers(given.settings(WorkerSettings).number)))
         if options.delivery.endpoint:
             backend = Backend(options.delivery)
             status.lines.append(f"forwarding to {backend.name}")
@@ -56,7 +59,7 @@ def run(given: Given) -> int:
             local = DeliverySettings(endpoint=httpx.URL(server.url), api_key=server.token)
             backend = Backend(replace(local, timeout=options.delivery.timeout), direct=True)
             status.lines.append(f"graphs are at {server.url}")
-        pipeline = Pipeline(directory, options, backend)
+        pipeline = Pipeline(directory, options, backend, workers)
         running.callback(pipeline.close)
         source = KafkaSource(pipeline, kafka, receiving.max_request) if kafka.kafka else None
         pipeline.start()

@@ -2,8 +2,7 @@ import sys
 
 from collector.cli import file_run
 from collector.cli.flags import Given
-from collector.history.conversion import lines_of
-from otel_bridge.assembly.outbox_entries import OutboxEntry
+from otel_bridge.assembly.outbox_entries import OutboxEntry, lines_of
 
 SUMMARY = "Turn the traces of files or stores into records, one a line on standard output."
 SETTINGS = file_run.SETTINGS

@@ -1,19 +1,29 @@
 import signal
+from contextlib import closing
 
 from collector.cli.flags import Given
-from collector.cli.tuning import tune_process
 from collector.kafka.recovery import recover_staged
 from collector.kafka.settings import KafkaSettings
 from collector.kafka.takeover import require_marks, take_over
 from collector.pipeline.drain import DrainSettings, drain
+from collector.pipeline.tuning import tune_process
 from collector.pipeline.wiring import Options, Pipeline
+from collector.pipeline.workers import Workers, WorkerSettings
 from collector.storage.settings import DataSettings, StoreSettings
 from otel_bridge.delivery.protocol import Backend
 from otel_bridge.errors import BridgeError, SettingError
 from otel_bridge.settings import DeliverySettings, GraphSettings
 
 SUMMARY = "Place and deliver all that a stopped collector left in its data directory, or in Kafka."
-SETTINGS = (DeliverySettings, DataSettings, DrainSettings, KafkaSettings, StoreSettings, GraphSettings)
+SETTINGS = (
+    DeliverySettings,
+    DataSettings,
+    DrainSettings,
+    KafkaSettings,
+    StoreSettings,
+    WorkerSettings,
+    GraphSettings,
+)
 
 
 def run(given: Given) -> int:
@@ -37,11 +47,11 @@ def run(given: Given) -> int:
             )
         require_marks(kafka, directory, give_up_after)
     tune_process()
-    pipeline = Pipeline(directory, options, Backend(options.delivery))
-    try:
+    with (
+        closing(Workers(given.settings(WorkerSettings).number)) as workers,
+        closing(Pipeline(directory, options, Backend(options.delivery), workers)) as pipeline,
+    ):
         recover_staged(pipeline, kafka, give_up_after)
         take_over(pipeline, kafka, give_up_after)
         drain(pipeline, give_up_after)
-    finally:
-        pipeline.close()
     return 0

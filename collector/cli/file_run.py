@@ -17,7 +17,7 @@ from collector.history.reading import read_sources
 from collector.history.selection import EVERYTHING, SelectionSettings, format_time
 from collector.history.sending import ImportSettings
 from collector.history.stores.operands import SourceSettings, split_operands
-from collector.history.stores.walk import Batch, Position, Walk, describe
+from collector.history.stores.walk import Bookmark, TraceBatch, Walk, describe
 from collector.history.summary import LogWithoutTallies, counted, log_summary
 from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.counters import Reason
@@ -133,7 +133,7 @@ class _Run:
                     logged_at, traces = time.monotonic(), counted(self._progress.totals.traces.read, "trace")
                     logger.info("%s so far, up to %s", traces, format_time(walk.reached))
 
-    def _place_batch(self, batch: Batch, of_files: Conversion) -> None:
+    def _place_batch(self, batch: TraceBatch, of_files: Conversion) -> None:
         trace_ids = [trace_id for request in batch.requests for trace_id in request.by_trace]
         if of_files.has_any(trace_ids):
             # These are placed with the files, at the end. A later run must read them again.
@@ -148,7 +148,7 @@ class _Run:
                     self._take(entries)
                 self._progress.totals.add(conversion)
         self._progress.totals.note_incomplete(batch.incomplete)
-        if self._checkpoint and self._progress.position != Position():
+        if self._checkpoint and self._progress.position != Bookmark():
             self._checkpoint.save_once_delivered(self._progress)
 
     def place_files(self, conversion: Conversion, finish: Callable[[], bool]) -> bool:

@@ -5,9 +5,9 @@ from collector.cli import file_run
 from collector.cli.display.outline import outlines_of
 from collector.cli.display.terminal import escape_what_stdout_cannot_show
 from collector.cli.flags import Given
-from collector.history.conversion import lines_of
-from otel_bridge.assembly.outbox_entries import OutboxEntry
+from otel_bridge.assembly.outbox_entries import OutboxEntry, lines_of
 from otel_bridge.log import logger, printable
+from otel_bridge.records.kinds import Step
 from otel_bridge.statistics.records import attempt_of, slots_needed, weight_of
 from otel_bridge.statistics.report import Report
 
@@ -42,7 +42,7 @@ class _Counting:
             )
         for outline in outlines:
             tags = outline.opening.tags if outline.opening else {}
-            completed = (record for record in outline.attempts.values() if record.kind == "step")
+            completed = (record for record in outline.attempts.values() if isinstance(record, Step))
             attempts = [
                 attempt_of(step, {name: outline.slot(step, name) for name in slots_needed(step)}, tags)
                 for step in completed

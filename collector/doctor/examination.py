@@ -7,10 +7,10 @@ from typing import NamedTuple
 import httpx
 
 from collector.doctor.probe import NAME, Trial, probe_graph
-from otel_bridge.delivery.protocol import Backend, Refused, Unanswered
+from otel_bridge.delivery.protocol import Backend, BatchRefused, Unanswered
 from otel_bridge.delivery.receipts import EXPECTED_SHAPE, Receipt, Rejection
 from otel_bridge.errors import SettingError
-from otel_bridge.records.kinds import FORMAT_VERSION, as_line
+from otel_bridge.records.kinds import FORMAT_VERSION, as_lines
 from otel_bridge.settings import DeliverySettings
 
 OK, NOTE, FAILED = "ok", "note", "FAILED"
@@ -79,8 +79,8 @@ def _version(versions: list[int] | None) -> Finding:
 def _send(backend: Backend, trials: list[Trial]) -> Receipt:
     """If the answer does not say which records are at fault, each is tried alone."""
     try:
-        receipt = backend.post(b"".join(as_line(trial.record) for trial in trials), len(trials))
-    except Refused as refusal:
+        receipt = backend.post(as_lines([trial.record for trial in trials]), len(trials))
+    except BatchRefused as refusal:
         rejections = _send_singly(backend, trials)
         if [rejection.code for rejection in rejections] == [_REFUSED] * len(trials):
             raise refusal
@@ -96,8 +96,8 @@ def _send_singly(backend: Backend, trials: list[Trial]) -> list[Rejection]:
     rejections = []
     for position, trial in enumerate(trials):
         try:
-            answers = backend.post(as_line(trial.record), 1).named
-        except Refused as refusal:
+            answers = backend.post(as_lines([trial.record]), 1).named
+        except BatchRefused as refusal:
             answers = [Rejection(0, _REFUSED, str(refusal))]
         rejections += [answer._replace(position=position) for answer in answers]
     return rejections
@@ -119,7 +119,7 @@ def _diagnosis(failure: Unanswered, settings: DeliverySettings) -> Finding:
         topic, advice = "key", "none was given: set OTEL_BRIDGE_API_KEY or --api-key-file"
     elif failure.status == 429 or failure.status >= 500:
         topic, advice = "backend", "it is busy or failing: look in its log, and try again"
-    elif isinstance(failure, Refused):
+    elif isinstance(failure, BatchRefused):
         topic, advice = "request", _assumed('"Transport": the body is a JSON array, as application/json')
     elif failure.status:
         topic, advice = "endpoint", "records go to /v1/records below the endpoint, which is not an OTLP one"

@@ -4,8 +4,10 @@ import secrets
 import time
 from typing import NamedTuple
 
+from msgspec import UNSET, UnsetType
+
 from otel_bridge.records import paths
-from otel_bridge.records.kinds import Handle, Record, Step, StepOpen, TraceClose, Value, trace_open
+from otel_bridge.records.kinds import Handle, Record, Slot, Step, StepOpen, TraceClose, Value, trace_open
 from otel_bridge.records.values import capture
 
 NAME = "otel-bridge doctor"
@@ -34,12 +36,9 @@ def probe_graph() -> list[Trial]:
     }
     request, error, logs, raw, cut = (handle for handle, _ in contents.values())
 
-    def attempt(number: int, error_class: str | None, **slots: Handle) -> Step:
-        status = "error" if error_class else "ok"
-        times = 100 + 1000 * number, 500
-        return Step(
-            graph_id, child, number, "probe", *times, status, True, number > 0, slots, NAME, error_class
-        )
+    def attempt(number: int, error_class: str | UnsetType, slots: dict[Slot, Handle]) -> Step:
+        position = graph_id, child, number, "probe", 100 + 1000 * number, 500
+        return Step(*position, "error" if error_class else "ok", True, number > 0, slots, NAME, error_class)
 
     return [
         Trial(
@@ -61,12 +60,12 @@ def probe_graph() -> list[Trial]:
             for what, (handle, text) in contents.items()
         ),
         Trial(
-            attempt(0, "ProbeError", input=request, error=error, logs=logs),
+            attempt(0, "ProbeError", {"input": request, "error": error, "logs": logs}),
             "step that failed",
             (_STEPS, _PATHS, _HANDLES),
         ),
         Trial(
-            attempt(1, None, input=raw, output=cut, logs=logs),
+            attempt(1, UNSET, {"input": raw, "output": cut, "logs": logs}),
             "step that retries, with a truncated slot",
             (_STEPS, _PATHS, '"Handle": a cut slot has the state truncated, and its size before the cut'),
         ),

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from collector.history.live_graphs import Delivered, GuardedSender
-from collector.history.stores.walk import Position
+from collector.history.stores.walk import Bookmark
 from collector.history.summary import Totals
 from otel_bridge.log import logger
 
@@ -19,7 +19,7 @@ class Progress(msgspec.Struct):
 
     # As the first run saw it: an age means a later time in each run.
     since: int | None
-    position: Position = msgspec.field(default_factory=Position)
+    position: Bookmark = msgspec.field(default_factory=Bookmark)
     totals: Totals = msgspec.field(default_factory=Totals)
 
 

@@ -7,16 +7,15 @@ from collector.history.formats import records
 from collector.history.selection import EVERYTHING, Selection
 from collector.otlp.requests import TRACES, ParsedRequest, unpack_groups
 from collector.pipeline.admission import Admission
+from collector.pipeline.jobs import PlacingSettings, Runner
 from collector.pipeline.placer import Placer
 from collector.storage.budget import DiskBudget
 from collector.storage.settings import StoreSettings
 from collector.storage.spool import Spool
 from collector.storage.store import Store
 from collector.storage.traces import StoredTrace, TraceRow, Traces
-from otel_bridge.assembly.assembler import Assembler
-from otel_bridge.assembly.outbox_entries import OutboxEntry
+from otel_bridge.assembly.outbox_entries import OutboxEntry, lines_of
 from otel_bridge.counters import CounterGroup, Counters, RecordCounters
-from otel_bridge.delivery.outbox import trace_close
 from otel_bridge.log import ThrottledLog
 from otel_bridge.settings import GraphSettings, WaitSettings
 
@@ -27,6 +26,16 @@ _ADMIT_BYTES = 4 << 20
 class TraceCounters(CounterGroup):
     read: int = 0
     not_selected: int = 0
+
+
+class Collected(list[OutboxEntry]):
+    """A sink for `Placer` that keeps entries as they are."""
+
+    def packer(self) -> None:
+        return None
+
+    def add(self, entries: Sequence[OutboxEntry], _: RecordCounters) -> None:
+        self.extend(entries)
 
 
 class Conversion:
@@ -40,7 +49,7 @@ class Conversion:
     ) -> None:
         self._selection = selection
         self.traces = TraceCounters()
-        self._assembler = Assembler(settings, WaitSettings(), explains=explains)
+        self._settings = PlacingSettings(settings, WaitSettings(), explains)
         self._log = log
         self.store = Store(None, DiskBudget(_UNBOUNDED), durable=False)
         self._admission = Admission(self.store, StoreSettings().max_trace_spans, settle=0)
@@ -69,12 +78,8 @@ class Conversion:
     def entries(self) -> Iterator[list[OutboxEntry]]:
         """Whole graphs, a few at a time: the assembled ones in order of trace id, then the saved ones."""
         self.flush()
-        ready: list[OutboxEntry] = []
-
-        def keep(entries: Sequence[OutboxEntry], _: RecordCounters) -> None:
-            ready.extend(entries)
-
-        for _ in Placer(self.store, self._assembler, keep, self._log).place_all(self._select):
+        ready = Collected()
+        for _ in Placer(self.store, Runner(), self._settings, ready, self._log).place_all(self._select):
             yield ready.copy()
             ready.clear()
         yield from records.entries(self.saved_records)
@@ -102,11 +107,3 @@ class Conversion:
     def _is_selected(self, trace: StoredTrace) -> bool:
         bodies = (chunk.body for chunk in trace.chunks if chunk.signal == TRACES.number)
         return self._selection.keeps([group for body in bodies for group in unpack_groups(body)])
-
-
-def lines_of(entries: list[OutboxEntry]) -> bytes:
-    """Record lines for output. No backend can reject any, so each `trace-close` is built at once."""
-    return b"".join(
-        entry.body + trace_close(entry.graph_id, entry.closing, 0) if entry.closing else entry.body
-        for entry in entries
-    )

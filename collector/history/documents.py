@@ -67,7 +67,7 @@ class Unreadable(NamedTuple):
     has_trace_data: bool
     # Whether it is a program's log lines, or the prefix that a logger put before the next document.
     is_log: bool = False
-    known: refused.Refused | None = None
+    known: refused.ForeignFormat | None = None
 
 
 class _LongList(Exception):
@@ -162,7 +162,7 @@ class Documents:
             self._drop_what_was_read()
             self._text = f'{{"{key}":[]{self._text}'
 
-    def _skip_to_opening(self) -> tuple[bool, bool, refused.Refused | None]:
+    def _skip_to_opening(self) -> tuple[bool, bool, refused.ForeignFormat | None]:
         """Returns what `Unreadable` says of the text that it skipped."""
         has_trace_data, is_log, known = False, False, None
         # Damaged JSON, a web page and a hole left by a crash may all have a log's words in them.

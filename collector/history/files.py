@@ -25,7 +25,7 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _HEAD_BYTES = 4096
 
 
-class Source(NamedTuple):
+class InputFile(NamedTuple):
     # None for standard input.
     path: Path | None
     # A file that was only found in a folder need not hold traces.
@@ -40,17 +40,17 @@ class Source(NamedTuple):
         return self.path.stat().st_size if self.path and self.path.is_file() else None
 
 
-def find_sources(operands: Iterable[str]) -> list[Source]:
+def find_sources(operands: Iterable[str]) -> list[InputFile]:
     """Each file once, in an order that does not depend on the order of the operands."""
-    found: dict[str, Source] = {}
+    found: dict[str, InputFile] = {}
     for operand in operands:
         if operand == "-":
-            found[""] = Source(None, True)
+            found[""] = InputFile(None, True)
         elif os.path.isdir(operand):
             for file in _files_below(operand):
-                found.setdefault(os.path.realpath(file), Source(file, False))
+                found.setdefault(os.path.realpath(file), InputFile(file, False))
         elif os.path.exists(operand):
-            found[os.path.realpath(operand)] = Source(Path(operand), True)
+            found[os.path.realpath(operand)] = InputFile(Path(operand), True)
         else:
             raise BridgeError(f"{operand}: no such file or folder")
     return [found[key] for key in sorted(found)]
@@ -109,7 +109,7 @@ class Content(io.RawIOBase):
 
 
 @contextmanager
-def opened(source: Source, on_read: Callable[[int], None]) -> Iterator[Content]:
+def opened(source: InputFile, on_read: Callable[[int], None]) -> Iterator[Content]:
     """`on_read` is given the sizes read from the file itself, before decompression."""
     with ExitStack() as stack:
         file: Any = stack.enter_context(source.path.open("rb")) if source.path else sys.stdin.buffer

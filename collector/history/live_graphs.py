@@ -5,7 +5,6 @@ conflict ends it, so a live graph is usually met before anything is added to it.
 """
 
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,14 +16,16 @@ from collector.history.sending import ImportSettings, Keep, Sender, TallyingOutb
 from collector.history.summary import LogWithoutTallies, counted, log_incomplete
 from collector.history.threads import map_in_threads
 from otel_bridge.assembly.outbox_entries import Closing, OutboxEntry
+from otel_bridge.backoff import Patience
 from otel_bridge.counters import CounterGroup
-from otel_bridge.delivery.outbox import EntryInfo, Verdict, trace_close
+from otel_bridge.delivery.outbox import EntryInfo, Verdict
 from otel_bridge.delivery.protocol import StoredGraph, Unanswered, is_conflict
 from otel_bridge.log import logger, printable
+from otel_bridge.records.kinds import TraceClose, read_record
 from otel_bridge.settings import DeliverySettings
 
 _OPENING, _COMPLETION = b'{"kind":"trace-open","trace_id"', b'{"kind":"step","trace_id"'
-_READ_PAUSES = (0.0, 0.25, 1.0)
+_READ_SECONDS = 1.0
 
 
 class Delivered(CounterGroup):
@@ -37,12 +38,6 @@ class Delivered(CounterGroup):
     live_graphs: int = 0
     # Live graphs with fewer attempts than the input has for them.
     smaller_graphs: int = 0
-
-
-class _SavedClose(msgspec.Struct):
-    kind: str
-    records_lost: int
-    truncated: bool = False
 
 
 @dataclass(slots=True)
@@ -90,10 +85,10 @@ def _in_stages(graph_id: str, entries: list[OutboxEntry], tally: Delivered) -> _
 
 def _closing_in(line: bytes) -> Closing | None:
     try:
-        record = msgspec.json.decode(line, type=_SavedClose)
+        record = read_record(line)
     except (RecursionError, msgspec.DecodeError):
         return None
-    return Closing(record.records_lost, record.truncated) if record.kind == "trace-close" else None
+    return Closing(record.records_lost, record.truncated) if isinstance(record, TraceClose) else None
 
 
 class _StagedOutbox(TallyingOutbox):
@@ -157,7 +152,7 @@ class _StagedOutbox(TallyingOutbox):
 
     def _close(self, graph: _Graph) -> None:
         if closing := graph.closing:
-            body, graph.closing = graph.saved_close or trace_close(graph.id, closing, graph.rejected), None
+            body, graph.closing = graph.saved_close or closing.record(graph.id, graph.rejected), None
             self._queue(graph, [OutboxEntry(graph.id, body, 1, counts_loss=False)])
         else:
             graph.tally.attempts += graph.attempts - graph.rejected_attempts
@@ -260,17 +255,16 @@ class GuardedSender(Sender):
             when_answered()
 
     def _read(self, graph: _Graph) -> StoredGraph | None:
-        for pause in _READ_PAUSES:
-            if not self._can_read:
-                return None
-            time.sleep(pause)
+        patience = Patience(_READ_SECONDS)
+        while self._can_read:
             try:
                 return self._backend.stored_graph(graph.id)
             except Unanswered as failure:
-                reason = str(failure)
-        if self._can_read:
-            self._can_read = False
-            logger.warning("cannot read graphs back, so only a conflict will show a live one: %s", reason)
+                if not patience.pause(first=_READ_SECONDS / 4) and self._can_read:
+                    self._can_read = False
+                    logger.warning(
+                        "cannot read graphs back, so only a conflict will show a live one: %s", failure
+                    )
         return None
 
     def _note_live(self, graph: _Graph, stored: StoredGraph | None) -> None:

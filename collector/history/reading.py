@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from collector.history import frames
 from collector.history.conversion import Conversion
 from collector.history.documents import Document, Documents, in_message
-from collector.history.files import Content, Source, decompressed, opened
+from collector.history.files import Content, InputFile, decompressed, opened
 from collector.history.formats import (
     console,
     elasticsearch,
@@ -37,7 +37,7 @@ _UNRECOGNISED_LISTED = 20
 _BUFFER_BYTES = 1 << 16
 
 
-class Findings(NamedTuple):
+class ReadingNotes(NamedTuple):
     # Each was logged as it was found.
     faults: int
     # What the files themselves mark as incomplete, each after its file and line. The summary names them.
@@ -45,7 +45,7 @@ class Findings(NamedTuple):
 
 
 @dataclass
-class Reply:
+class ReadReply:
     requests: list[ParsedRequest] = field(default_factory=list)
     incomplete: list[Incomplete] = field(default_factory=list)
     # Why a part, or all of it, could not be read. A reply that only has no traces has no fault.
@@ -53,8 +53,8 @@ class Reply:
 
 
 def read_sources(
-    sources: Iterable[Source], conversion: Conversion, on_read: Callable[[int], None]
-) -> Findings:
+    sources: Iterable[InputFile], conversion: Conversion, on_read: Callable[[int], None]
+) -> ReadingNotes:
     faults, incomplete, has_refusals, has_traces = 0, [], False, False
     hits = elasticsearch.HitCount()
     with closing(Spool()) as fragments:
@@ -69,12 +69,12 @@ def read_sources(
             conversion.add(request)
     if has_refusals or not (has_traces or faults):
         logger.error("what is read: %s", refused.WHAT_IS_READ)
-    return Findings(faults, incomplete + list(map(str, hits.marks())))
+    return ReadingNotes(faults, incomplete + list(map(str, hits.marks())))
 
 
-def read_reply(body: bytes) -> Reply:
+def read_reply(body: bytes) -> ReadReply:
     """A store's answer, in any format that a file may have. Nothing is logged."""
-    reply = Reply()
+    reply = ReadReply()
     with closing(Spool()) as fragments, closing(Spool()) as saved_records:
         reader = _ReplyReader(reply, fragments, saved_records)
         reader.read_content(Content(io.BytesIO(body).read))
@@ -256,7 +256,7 @@ class _Reader(ABC):
     def _reporting(self, where: str) -> Iterator[None]:
         try:
             yield
-        except otlp.Metrics:
+        except otlp.MetricsOnly:
             self._has_metrics = True
         except Undecodable as error:
             self._is_damaged = True
@@ -295,7 +295,7 @@ class _Reader(ABC):
             where, reason = self._unrecognised[0]
             self._warn(where, f"passed over, as not a trace file: {reason}")
 
-    def _refuse_known(self, where: str, known: refused.Refused) -> None:
+    def _refuse_known(self, where: str, known: refused.ForeignFormat) -> None:
         if known.name not in self._known_formats:
             self._known_formats.add(known.name)
             self._refuse(where, str(known))
@@ -306,7 +306,7 @@ class _Reader(ABC):
 
 
 class _ReplyReader(_Reader):
-    def __init__(self, reply: Reply, fragments: Spool, saved_records: Spool) -> None:
+    def __init__(self, reply: ReadReply, fragments: Spool, saved_records: Spool) -> None:
         super().__init__(
             reply.requests.append, fragments, saved_records, elasticsearch.HitCount(), is_named=True
         )
@@ -324,7 +324,7 @@ class _ReplyReader(_Reader):
 
 class _FileReader(_Reader):
     def __init__(
-        self, source: Source, conversion: Conversion, fragments: Spool, hits: elasticsearch.HitCount
+        self, source: InputFile, conversion: Conversion, fragments: Spool, hits: elasticsearch.HitCount
     ) -> None:
         super().__init__(conversion.add, fragments, conversion.saved_records, hits, is_named=source.is_named)
         self._source = source

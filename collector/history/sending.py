@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from collector.history.summary import LogWithoutTallies, counted
-from collector.pipeline.delivery_watch import DeliveryWatch
 from collector.storage.budget import DiskBudget
 from collector.storage.rejected import RejectedRecords
 from otel_bridge.assembly.outbox_entries import OutboxEntry
@@ -130,7 +129,7 @@ class Sender:
         self._wait_until(lambda: self._outbox.backlog < MAX_BACKLOG_BYTES)
 
     def _wait_until(self, done: Callable[[], bool]) -> None:
-        if failure := DeliveryWatch(self._dispatcher, self._give_up_after).wait_until(done):
+        if failure := self._dispatcher.wait_patiently(done, self._give_up_after):
             raise BridgeError(
                 f"gave up on {self._backend.name}: {failure}. Not all records were sent; "
                 "running the same command again is safe"

@@ -8,11 +8,10 @@ from collector.kafka.batch import Batch
 from collector.kafka.set_aside import FILE_NAME, set_aside
 from collector.otlp.requests import TRACES
 from collector.pipeline.backpressure import STOPPING, Busy
-from collector.pipeline.place import pack_ledger, unpack_ledger
 from collector.pipeline.wiring import Pipeline
 from collector.storage.store import StoreCounters
-from collector.storage.traces import Traces
-from collector.storage.undelivered import Listed
+from collector.storage.traces import TraceRow, Traces
+from collector.storage.undelivered import UndeliveredRow
 
 # By signal, the Kafka exporter's setting that keys messages by trace id.
 _KEYING = ("partition_traces_by_id", "partition_logs_by_trace_id")
@@ -48,13 +47,13 @@ class BatchAdmission:
             pipeline.admission.admit([batch.request() for batch in batches], now, counters)
             rows = self._traces.find(list({trace_id for batch in batches for trace_id in batch.by_trace}))
             pipeline.undelivered.add(
-                Listed(batch.topic, batch.number, offset, rows[trace_id].id, now, batch.written)
+                UndeliveredRow(batch.topic, batch.number, offset, rows[trace_id].id, now, batch.written)
                 for batch in batches
                 for offset, trace_id in batch.offsets
                 if trace_id in rows
             )
             spans = [batch for batch in in_doubt if batch.signal == TRACES.number]
-            self._mark_recovered(list({rows[t].id for batch in spans for t in batch.by_trace}), counters)
+            self._mark_recovered([rows[t] for batch in spans for t in batch.by_trace], counters)
             for batch in batches:
                 counters.kafka.messages += batch.messages
                 counters.kafka.unkeyed += batch.unkeyed
@@ -77,12 +76,9 @@ class BatchAdmission:
                     batch.unkeyed,
                 )
 
-    def _mark_recovered(self, traces: list[int], counters: StoreCounters) -> None:
+    def _mark_recovered(self, rows: list[TraceRow], counters: StoreCounters) -> None:
         """Even a derived id may be taken, by a graph of the same spans with other log records."""
-        old, new = self._traces.ledgers(traces), {}
-        for trace in traces:
-            ledger = unpack_ledger(old.get(trace, b""))
-            counters.kafka.recovered_traces += not ledger.recovery_salt
-            ledger.recovery_salt = ledger.recovery_salt or secrets.token_hex(8)
-            new[trace] = pack_ledger(ledger)
-        self._traces.replace_ledgers(old, new, counters)
+        for row in rows:
+            counters.kafka.recovered_traces += not row.recovery_salt
+            row.recovery_salt = row.recovery_salt or secrets.token_hex(8)
+        self._traces.save(rows)

@@ -20,7 +20,7 @@ class Claim(NamedTuple):
     start: int
 
 
-class Verdict(enum.Enum):
+class Ownership(enum.Enum):
     OURS = enum.auto()
     ANOTHERS = enum.auto()
     UNCOMMITTED = enum.auto()
@@ -53,11 +53,11 @@ class Position(NamedTuple):
             return self
         return Position(first, (*self.claims, Claim(owner, first))[-MAX_CLAIMS:])
 
-    def verdict(self, claim: Claim, end: int) -> Verdict:
+    def verdict(self, claim: Claim, end: int) -> Ownership:
         """Whose the messages are that were staged under `claim`, and end before offset `end`."""
         if claim not in self.claims:
-            return Verdict.UNKNOWN
+            return Ownership.UNKNOWN
         later = self.claims[::-1][: self.claims[::-1].index(claim)]
         if (later[-1].start if later else self.offset) >= end:
-            return Verdict.OURS
-        return Verdict.ANOTHERS if later else Verdict.UNCOMMITTED
+            return Ownership.OURS
+        return Ownership.ANOTHERS if later else Ownership.UNCOMMITTED

@@ -26,7 +26,7 @@ from otel_bridge.log import ThrottledLog, logger
 _REJOIN_SECONDS = 5.0
 
 
-class Client(BaseClient):
+class GroupClient(BaseClient):
     def __init__(self, settings: KafkaSettings, instance: str, log: ThrottledLog) -> None:
         super().__init__(settings, log)
         self.buffers: PartitionBuffers | None = None

@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from collector.kafka.group import Group, MarksGroup
+from collector.kafka.group import ConsumerGroup, MarksGroup
 from collector.kafka.settings import KafkaSettings
 from otel_bridge.errors import SettingError
 from otel_bridge.log import ThrottledLog
 
 
-def connect(settings: KafkaSettings, owner: str, log: ThrottledLog) -> Group:
+def connect(settings: KafkaSettings, owner: str, log: ThrottledLog) -> ConsumerGroup:
     """The group is joined at the first `fetch`."""
     with _needing_the_extra():
-        from collector.kafka.client import Client
-    return Client(settings, settings.kafka_instance or default_member_name(owner), log)
+        from collector.kafka.client import GroupClient
+    return GroupClient(settings, settings.kafka_instance or default_member_name(owner), log)
 
 
 def connect_to_marks(settings: KafkaSettings, directory: Path, log: ThrottledLog) -> MarksGroup:

@@ -10,15 +10,15 @@ from collector.kafka.marks import Committed
 from otel_bridge.errors import BridgeError
 
 
-class Unanswered(BridgeError):
+class KafkaUnanswered(BridgeError):
     """Kafka refused or did not answer. A commit may have taken effect all the same."""
 
 
-class Refused(Unanswered):
+class KafkaRefused(KafkaUnanswered):
     """Asking again will not help until someone changes a setting or a right."""
 
 
-class Group(Protocol):
+class ConsumerGroup(Protocol):
     """The group that the replicas share."""
 
     # The partitions that we hold, and what was fetched of them. It is another object after each

@@ -11,7 +11,7 @@ import confluent_kafka
 from confluent_kafka import admin as _admin
 
 from collector.kafka.batch import Message, Partition
-from collector.kafka.group import Unanswered
+from collector.kafka.group import KafkaUnanswered
 from collector.kafka.settings import SESSION_TIMEOUT_MS, KafkaSettings
 from otel_bridge.errors import SettingError
 from otel_bridge.log import ThrottledLog, logger, printable
@@ -94,8 +94,8 @@ class BaseClient:
             self._has_failed |= error.args[0].fatal() or error.args[0].code() == Code._FATAL
             raise self._kind_of(error.args[0])(f"cannot {action}: {self._redacted(error)}") from None
 
-    def _kind_of(self, error: Any) -> type[Unanswered]:
-        return Unanswered
+    def _kind_of(self, error: Any) -> type[KafkaUnanswered]:
+        return KafkaUnanswered
 
     def _redacted(self, error: object) -> str:
         text = error.args[0].str() if isinstance(error, library.KafkaException) else str(error)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from collector.kafka.batch import Message, Partition
-from collector.kafka.group import Refused, Unanswered
+from collector.kafka.group import KafkaRefused, KafkaUnanswered
 from collector.kafka.librdkafka import (
     ANSWER_SECONDS,
     FETCH_MESSAGES,
@@ -71,7 +71,7 @@ class MarksClient(BaseClient):
                 return 0, 0
             found = self._committer.get_watermark_offsets(library.TopicPartition(*partition), ANSWER_SECONDS)
         if not found:
-            raise Unanswered(f"cannot {action}: timed out")
+            raise KafkaUnanswered(f"cannot {action}: timed out")
         return found[0], found[1]
 
     def fetch(self, starts: Mapping[Partition, int]) -> list[tuple[Partition, Message | int]]:
@@ -115,18 +115,18 @@ class MarksClient(BaseClient):
     def _asking(self, action: str) -> Iterator[None]:
         """A group that is closed to us shows as timeouts, and as one error among the consumer's events."""
         if self._denial and time.monotonic() < self._denied_at + _DENIED_SECONDS:
-            raise Refused(self._denial)
+            raise KafkaRefused(self._denial)
         try:
             with self._translating_errors(action):
                 try:
                     yield
                 finally:
                     self._take_events()
-        except Unanswered:
+        except KafkaUnanswered:
             if not self._denial:
                 raise
             self._denied_at = time.monotonic()
-            raise Refused(self._denial) from None
+            raise KafkaRefused(self._denial) from None
         self._denial = None
 
     def _take_events(self) -> None:
@@ -136,6 +136,6 @@ class MarksClient(BaseClient):
             else:
                 self._warn(event.error())
 
-    def _kind_of(self, error: Any) -> type[Unanswered]:
+    def _kind_of(self, error: Any) -> type[KafkaUnanswered]:
         # Negative codes are librdkafka's own, such as a timeout.
-        return Unanswered if error.code() < 0 or error.code() in _PASSING else Refused
+        return KafkaUnanswered if error.code() < 0 or error.code() in _PASSING else KafkaRefused

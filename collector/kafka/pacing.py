@@ -6,7 +6,6 @@ from collector.kafka.batch import Batch, Partition
 from collector.kafka.buffers import PartitionBuffers
 from collector.otlp.requests import LOG_RECORDS, TRACES
 from collector.pipeline.wiring import Pipeline
-from collector.storage.traces import Traces
 
 _ROUND_BYTES = 4 << 20
 _ROUND_MESSAGES = 20_000
@@ -19,14 +18,13 @@ _BEHIND_SECONDS = 1.0
 class Pacer:
     def __init__(self, pipeline: Pipeline, spans_topic: str, max_request: int) -> None:
         self._pipeline = pipeline
-        self._traces = Traces(pipeline.store)
         self._spans_topic = spans_topic
         self._max_request = max_request
         self._counted_until: float | None = None
         pipeline.clock.allow(0, _CLOCK_LEAD_SECONDS)
 
     def can_take(self) -> bool:
-        due = self._traces.next_due()
+        due = self._pipeline.placer.next_due()
         is_behind = due is not None and due < self._pipeline.clock.now() - _BEHIND_SECONDS
         # What cannot be placed soon is safer in Kafka than on our disk.
         return not (self._pipeline.backpressure.refusal or is_behind)

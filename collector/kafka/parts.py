@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from collector.kafka.admission import BatchAdmission
-from collector.kafka.group import MarksGroup, Unanswered
+from collector.kafka.group import KafkaUnanswered, MarksGroup
 from collector.kafka.pacing import Pacer
 from collector.kafka.publishing import MarkPublisher
 from collector.kafka.rereading import Rereader
@@ -33,7 +33,7 @@ class Parts:
     def publish_last_marks(self) -> None:
         try:
             self.publisher.refresh()
-        except (Unanswered, Busy, *STORAGE_ERRORS) as error:
+        except (KafkaUnanswered, Busy, *STORAGE_ERRORS) as error:
             logger.warning(
                 "a new data directory for this replica may read delivered messages again: %s", error
             )

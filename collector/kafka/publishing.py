@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from collector.kafka.batch import Partition
-from collector.kafka.group import MarksGroup, Refused
+from collector.kafka.group import KafkaRefused, MarksGroup
 from collector.kafka.marks import Committed, Mark, read_mark
 from collector.kafka.rereading import Rereader
 from collector.kafka.staging import Staging
@@ -94,7 +94,7 @@ class MarkPublisher:
                 self._inherit()
             self._write()
             self.is_refused = False
-        except Refused as refusal:
+        except KafkaRefused as refusal:
             # An account that may use only the shared group goes on reading.
             self.is_refused = True
             self._pipeline.log.warn(

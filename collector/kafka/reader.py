@@ -7,7 +7,7 @@ from collections.abc import Callable
 from collector.kafka.batch import Batch, Partition
 from collector.kafka.buffers import PartitionBuffers
 from collector.kafka.claims import Position
-from collector.kafka.group import Group, Unanswered
+from collector.kafka.group import ConsumerGroup, KafkaUnanswered
 from collector.kafka.parts import Parts
 from collector.kafka.staging import Staged
 from collector.pipeline.backpressure import Busy
@@ -18,7 +18,7 @@ _FETCH_AT_LEAST_SECONDS = 1.0
 
 
 class Reader:
-    def __init__(self, parts: Parts, group: Group, wall: Callable[[], float] = time.time) -> None:
+    def __init__(self, parts: Parts, group: ConsumerGroup, wall: Callable[[], float] = time.time) -> None:
         self._pacer = parts.pacer
         self._staging = parts.staging
         self._rereader = parts.rereader
@@ -61,7 +61,7 @@ class Reader:
             self._take(buffers, self._positions)
         except Busy:
             pass  # The buffers fill up, and their partitions are paused.
-        except Unanswered:
+        except KafkaUnanswered:
             self._fetched_at = -math.inf  # A rebalance may be waiting for us.
             raise
         self._refresh_end_offsets(buffers, self._positions)

@@ -1,18 +1,14 @@
 """Resolves, for a drain, the batches that a replica had staged when it ended."""
 
-import time
-from collections.abc import Callable
-
 from collector.kafka.connecting import connect
-from collector.kafka.group import Group, Unanswered
+from collector.kafka.group import ConsumerGroup, KafkaUnanswered
 from collector.kafka.settings import KafkaSettings
 from collector.kafka.staging import Staging
 from collector.pipeline.wiring import Pipeline
 from collector.storage.staged import InheritedMarks
+from otel_bridge.backoff import Patience
 from otel_bridge.errors import BridgeError, SettingError
 from otel_bridge.log import logger
-
-_RETRY_SECONDS = 1.0
 
 
 def warn_of_staged(pipeline: Pipeline) -> None:
@@ -34,33 +30,27 @@ def recover_staged(pipeline: Pipeline, settings: KafkaSettings, give_up_after: f
         )
     group = connect(settings, staging.owner, pipeline.log)
     try:
-        resolve_outside_group(pipeline, staging, group, give_up_after)
+        resolve_outside_group(pipeline, staging, group, Patience(give_up_after + 1))
     finally:
         group.close(leave=False)
 
 
 def resolve_outside_group(
-    pipeline: Pipeline,
-    staging: Staging,
-    group: Group,
-    give_up_after: float,
-    monotonic: Callable[[], float] = time.monotonic,
-    sleep: Callable[[float], None] = time.sleep,
+    pipeline: Pipeline, staging: Staging, group: ConsumerGroup, patience: Patience
 ) -> None:
-    """Gives up when Kafka has not answered for `give_up_after` seconds."""
-    answered_at = monotonic()
+    """Gives up when Kafka has not answered for as long as `patience` lasts."""
     while True:
         try:
             staging.resolve(group.positions(list(staging.staged)), is_final=False)
             # Our last commit could take effect while we are a member, so check membership first.
             if staging.staged and not group.is_member():
                 staging.resolve(group.positions(list(staging.staged)), is_final=True)
-            answered_at, reason = monotonic(), "its session has not timed out yet"
-        except Unanswered as error:
+            patience.renew()
+            reason = "its session has not timed out yet"
+        except KafkaUnanswered as error:
             reason = str(error)
         if not staging.staged:
             return
-        if monotonic() - answered_at >= give_up_after + _RETRY_SECONDS:
-            raise BridgeError(f"{staging.messages} messages from Kafka stay staged: {reason}")
         pipeline.log.warn("staged", "waiting for Kafka's word on this replica's last commit: %s", reason)
-        sleep(_RETRY_SECONDS)
+        if not patience.pause():
+            raise BridgeError(f"{staging.messages} messages from Kafka stay staged: {reason}")

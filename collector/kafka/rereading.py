@@ -8,7 +8,7 @@ import msgspec
 from collector.kafka.admission import BatchAdmission
 from collector.kafka.batch import Batch, Message, Partition
 from collector.kafka.buffers import PartitionBuffers
-from collector.kafka.group import MarksGroup, Unanswered
+from collector.kafka.group import KafkaUnanswered, MarksGroup
 from collector.kafka.marks import Mark
 from collector.kafka.pacing import Pacer
 from collector.pipeline.backpressure import Busy
@@ -112,7 +112,7 @@ class Rereader:
                     buffers.add(partition, *fetched)
                 wanted = mark.next_from(fetched.offset + 1)
             elif (wanted := mark.next_from(fetched)) is not None:
-                raise Unanswered(f"{partition.topic}/{partition.number} ends before offset {wanted}")
+                raise KafkaUnanswered(f"{partition.topic}/{partition.number} ends before offset {wanted}")
             if wanted is None:
                 del self._wanted[partition]
                 buffers.finish(partition)

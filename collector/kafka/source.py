@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from collector.kafka.batch import FAULTS
 from collector.kafka.connecting import connect, connect_to_marks
-from collector.kafka.group import Unanswered
+from collector.kafka.group import KafkaUnanswered
 from collector.kafka.marks import Mark
 from collector.kafka.parts import Parts
 from collector.kafka.reader import Reader
@@ -115,7 +115,7 @@ class KafkaSource(Collector):
                 self._warn_of_old_marks()
             except Exception as error:
                 if not self._stopping.is_set():
-                    is_expected = isinstance(error, (Unanswered, *STORAGE_ERRORS))
+                    is_expected = isinstance(error, (KafkaUnanswered, *STORAGE_ERRORS))
                     self._pipeline.log.warn("kafka", "Kafka: %s", error, exc_info=not is_expected)
                     self._stopping.wait(_RETRY_SECONDS)
         self._group.close(leave=self._leaves)

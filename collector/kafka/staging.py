@@ -7,7 +7,7 @@ import msgspec
 
 from collector.kafka.admission import BatchAdmission
 from collector.kafka.batch import Batch, Partition
-from collector.kafka.claims import Claim, Position, Verdict
+from collector.kafka.claims import Claim, Ownership, Position
 from collector.pipeline.backpressure import STOPPING, Busy
 from collector.pipeline.wiring import Pipeline
 from collector.storage.staged import StagedBatches
@@ -54,11 +54,11 @@ class Staging:
         batch stays, since the next owner might yet start after it.
         """
         verdicts = {p: positions[p].verdict(claim, batch.end) for p, (batch, claim) in self.staged.items()}
-        resolved = [p for p, verdict in verdicts.items() if is_final or verdict is not Verdict.UNCOMMITTED]
+        resolved = [p for p, verdict in verdicts.items() if is_final or verdict is not Ownership.UNCOMMITTED]
         if not resolved:
             return
-        doubted = [self.staged[p].batch for p in resolved if verdicts[p] is Verdict.UNKNOWN]
-        kept = doubted + [self.staged[p].batch for p in resolved if verdicts[p] is Verdict.OURS]
+        doubted = [self.staged[p].batch for p in resolved if verdicts[p] is Ownership.UNKNOWN]
+        kept = doubted + [self.staged[p].batch for p in resolved if verdicts[p] is Ownership.OURS]
         with self._admission.engine_locked():
             with self._admission.admitting(kept, in_doubt=doubted) as counters:
                 self._table.remove(resolved)

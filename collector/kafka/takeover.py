@@ -1,22 +1,23 @@
 """For a drain: reads again what a replica that is gone left undelivered, and clears its marks."""
 
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 from collector.kafka.connecting import connect_to_marks, default_member_name
-from collector.kafka.group import MarksGroup, Refused, Unanswered
+from collector.kafka.group import KafkaRefused, KafkaUnanswered, MarksGroup
 from collector.kafka.parts import Parts
 from collector.kafka.publishing import marks_of_others
 from collector.kafka.settings import KafkaSettings
 from collector.pipeline.wiring import Pipeline
 from collector.storage.staged import InheritedMarks
+from otel_bridge.backoff import Patience
 from otel_bridge.errors import BridgeError, SettingError
 from otel_bridge.log import ThrottledLog, logger
 
-_RETRY_SECONDS = 1.0
+# What even a sound broker may take to begin sending.
+_FETCH_SECONDS = 10.0
 
 _T = TypeVar("_T")
 
@@ -49,7 +50,7 @@ def take_over(pipeline: Pipeline, settings: KafkaSettings, give_up_after: float)
             return
         _patiently(parts.publisher.refresh, patience)
     except BridgeError as error:
-        if has_begun or (is_needed and not isinstance(error, Refused)):
+        if has_begun or (is_needed and not isinstance(error, KafkaRefused)):
             raise
         logger.warning("leaving the marks in %s as they are: %s", marks.name, error)
         return
@@ -65,7 +66,7 @@ def take_over(pipeline: Pipeline, settings: KafkaSettings, give_up_after: float)
 
 def _read_rest(pipeline: Pipeline, parts: Parts, give_up_after: float) -> None:
     """The engine must be running, since what is read may not fit on the disk at once."""
-    progress, progressed_at = None, time.monotonic()
+    progress, patience = None, Patience(give_up_after + _FETCH_SECONDS)
     while parts.rereader.left:
         try:
             parts.publisher.refresh_if_due({})
@@ -73,12 +74,13 @@ def _read_rest(pipeline: Pipeline, parts: Parts, give_up_after: float) -> None:
             trouble = pipeline.backpressure.refusal and (
                 pipeline.dispatcher.trouble or "the disk is too small"
             )
-        except Unanswered as error:
+        except KafkaUnanswered as error:
             trouble = str(error)
-            time.sleep(_RETRY_SECONDS)
+            patience.pause()
         if progress != (latest := (parts.rereader.left, pipeline.dispatcher.successes)):
-            progress, progressed_at = latest, time.monotonic()
-        elif time.monotonic() - progressed_at > give_up_after + 10 * _RETRY_SECONDS:
+            progress = latest
+            patience.renew()
+        elif patience.is_over:
             raise BridgeError(
                 f"not drained: up to {sum(mark.messages for mark in parts.rereader.left.values())} messages "
                 f"are still to be read again: {trouble or 'Kafka sends none'}"
@@ -89,24 +91,22 @@ def _await_absence(
     marks: MarksGroup, owner: str, settings: KafkaSettings, give_up_after: float, log: ThrottledLog
 ) -> bool:
     """Says whether there are any marks. Raises if they are those of a replica that still runs."""
-    deadline = time.monotonic() + settings.session_timeout + give_up_after
+    patience = Patience(settings.session_timeout + give_up_after)
     while True:
         committed = _patiently(marks.read, give_up_after)
         others = {default_member_name(other) for other, _ in marks_of_others(committed, owner).values()}
         if not others or not {settings.kafka_instance, *others} & _patiently(marks.members, give_up_after):
             return bool(committed)
-        if time.monotonic() >= deadline:
-            raise BridgeError(f"the replica is still in the group {settings.kafka_group}: stop it first")
         log.warn("member", "waiting for the replica's session in the group to time out")
-        time.sleep(_RETRY_SECONDS)
+        if not patience.pause():
+            raise BridgeError(f"the replica is still in the group {settings.kafka_group}: stop it first")
 
 
 def _patiently(ask: Callable[[], _T], give_up_after: float) -> _T:
-    deadline = time.monotonic() + give_up_after
+    patience = Patience(give_up_after)
     while True:
         try:
             return ask()
-        except Unanswered as error:
-            if isinstance(error, Refused) or time.monotonic() >= deadline:
+        except KafkaUnanswered as error:
+            if isinstance(error, KafkaRefused) or not patience.pause():
                 raise
-        time.sleep(_RETRY_SECONDS)

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from collector.local.schema import Attempt
-from collector.local.validation import Slot
+from collector.local.schema import AttemptRow
+from otel_bridge.records.kinds import Slot
 
 _MESSAGE_CHARACTERS = 1000
 _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
@@ -63,7 +63,7 @@ def service_in(value: bytes) -> str | None:
 class Excerpts:
     """What the `logs` and `error` slots say of some attempts of one graph."""
 
-    def __init__(self, sql: sqlite3.Connection, graph_id: int, attempts: Sequence[Attempt]) -> None:
+    def __init__(self, sql: sqlite3.Connection, graph_id: int, attempts: Sequence[AttemptRow]) -> None:
         self._logs: dict[str, dict[str, Any]] = {}
         for content_id, excerpt in _select(sql, graph_id, _NOTES, [_id(each, "logs") for each in attempts]):
             with suppress(*_UNREADABLE):  # The slot still shows it.
@@ -72,11 +72,11 @@ class Excerpts:
         messages = _select(sql, graph_id, _MESSAGE, [_id(each, "error") for each in attempts])
         self._errors = {key: {"error_message": text.decode(errors="replace")} for key, text in messages}
 
-    def of(self, attempt: Attempt) -> dict[str, Any]:
+    def of(self, attempt: AttemptRow) -> dict[str, Any]:
         return self._logs.get(_id(attempt, "logs"), {}) | self._errors.get(_id(attempt, "error"), {})
 
 
-def _id(attempt: Attempt, slot: Slot) -> str:
+def _id(attempt: AttemptRow, slot: Slot) -> str:
     handle = attempt.slots.get(slot)
     return handle.content_id if handle and handle.encoding != "base64" else ""
 

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 import msgspec
 
 from collector.local.failures import REMOVE_RETRIED
-from collector.local.merging import Conflict, GraphUpdate
-from collector.local.refusals import Rejection
-from collector.local.schema import GRAPH_COLUMNS, ROW_BYTES, Attempt, Graph
+from collector.local.merging import Contradiction, GraphUpdate
+from collector.local.refusals import RejectedItem
+from collector.local.schema import GRAPH_COLUMNS, ROW_BYTES, AttemptRow, GraphRow
 from collector.local.statements import over_rows
-from collector.local.validation import Record, Step, StepOpen, Value
+from otel_bridge.records.kinds import Record, Step, StepOpen, Value
 
-_decode_attempt = msgspec.json.Decoder(Attempt).decode
+_decode_attempt = msgspec.json.Decoder(AttemptRow).decode
 _encode = msgspec.json.Encoder().encode
 
 
-def write(sql: sqlite3.Connection, records: Sequence[tuple[int, Record]], now: float) -> list[Rejection]:
+def write(sql: sqlite3.Connection, records: Sequence[tuple[int, Record]], now: float) -> list[RejectedItem]:
     """Runs inside a transaction. Returns a rejection for each record that contradicts an earlier one."""
     sql.execute("UPDATE last_revision SET revision = revision + 1")
     revision, last_id = sql.execute(
@@ -28,13 +28,13 @@ def write(sql: sqlite3.Connection, records: Sequence[tuple[int, Record]], now: f
         update = updates.get(record.trace_id)
         if update is None:
             last_id += 1
-            graph = Graph(last_id, record.trace_id, now, round(now * 1000), revision)
+            graph = GraphRow(last_id, record.trace_id, now, round(now * 1000), revision)
             update = updates[record.trace_id] = GraphUpdate(graph, revision)
         update.graph.received_at = now
         try:
             update.apply(record)
-        except Conflict as conflict:
-            conflicts.append(Rejection(index, "conflicting_record", str(conflict)))
+        except Contradiction as conflict:
+            conflicts.append(RejectedItem(index, "conflicting_record", str(conflict)))
     _save(sql, list(updates.values()), revision)
     _save_failures(sql, list(updates.values()))
     return conflicts
@@ -45,7 +45,7 @@ def _resume_stored_graphs(
 ) -> dict[str, GraphUpdate]:
     trace_ids = list({(record.trace_id,) for record in records})
     rows = over_rows(sql, f"SELECT {GRAPH_COLUMNS} FROM graphs WHERE trace_id IN ({{}})", trace_ids)
-    by_id = {graph.id: GraphUpdate(graph, revision) for graph in (Graph(*row) for row in rows)}
+    by_id = {graph.id: GraphUpdate(graph, revision) for graph in (GraphRow(*row) for row in rows)}
     updates = {update.graph.trace_id: update for update in by_id.values()}
 
     attempts, contents = set(), set()

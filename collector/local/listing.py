@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from collector.local.refusals import Refusal
-from collector.local.schema import GRAPH_COLUMNS, IN_FLIGHT, Graph
+from collector.local.schema import GRAPH_COLUMNS, IN_FLIGHT, GraphRow
 from otel_bridge.configuration import count, one_of, switch
 from otel_bridge.log import printable
 
@@ -123,7 +123,7 @@ def list_services(sql: sqlite3.Connection) -> dict[str, Any]:
 
 
 def summary(row: Sequence[Any]) -> dict[str, Any]:
-    failed_steps, graph = row[0], Graph(*row[1:])
+    failed_steps, graph = row[0], GraphRow(*row[1:])
     last_record = datetime.fromtimestamp(graph.received_at, UTC).isoformat(timespec="milliseconds")
     return {
         "trace_id": graph.trace_id,

@@ -5,14 +5,15 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from collector.local.excerpts import service_in
-from collector.local.schema import IN_FLIGHT, Attempt, Graph
-from collector.local.validation import Record, Step, StepOpen, TraceClose, TraceOpen, Value
+from collector.local.schema import IN_FLIGHT, AttemptRow, GraphRow
+from collector.local.validation import retained_bytes, started_ms
+from otel_bridge.records.kinds import Record, Step, StepOpen, TraceClose, TraceOpen, Value
 from otel_bridge.records.paths import ROOT
 
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
-class Conflict(Exception):
+class Contradiction(Exception):
     """The record contradicts one that was accepted, and has changed nothing."""
 
 
@@ -22,9 +23,9 @@ class GraphUpdate:
     `attempts`, `paths` and `content_ids` start as the stored ones among those that the request names.
     """
 
-    def __init__(self, graph: Graph, revision: int) -> None:
+    def __init__(self, graph: GraphRow, revision: int) -> None:
         self.graph = graph
-        self.attempts: dict[tuple[str, int], Attempt] = {}
+        self.attempts: dict[tuple[str, int], AttemptRow] = {}
         self.paths: set[str] = set()
         self.content_ids: set[str] = set()
         self.new_contents: dict[str, bytes] = {}
@@ -43,14 +44,14 @@ class GraphUpdate:
         if changed:
             self.graph.revision = self._revision
 
-    def changed_attempts(self) -> list[Attempt]:
+    def changed_attempts(self) -> list[AttemptRow]:
         return [attempt for attempt in self.attempts.values() if attempt.revision == self._revision]
 
     def _add_value(self, record: Value) -> bool:
         if record.content_id in self.content_ids:
             return False
         self.content_ids.add(record.content_id)
-        retained = self.new_contents[record.content_id] = record.retained_bytes()
+        retained = self.new_contents[record.content_id] = retained_bytes(record)
         if (service := service_in(retained)) is not None:
             self.services.add(service)
         return True
@@ -60,10 +61,10 @@ class GraphUpdate:
         opening = (record.format_version, record.started_at, _encode_sorted(record.tags).decode())
         if graph.started_at is not None:
             if opening != (graph.format_version, graph.started_at, graph.tags):
-                raise Conflict("this trace already has a different trace-open")
+                raise Contradiction("this trace already has a different trace-open")
             return False
         graph.format_version, graph.started_at, graph.tags = opening
-        graph.sort_ms = record.started_ms()
+        graph.sort_ms = started_ms(record)
         graph.service = record.tags.get("service.name")
         if graph.service is not None:
             self.services.add(graph.service)
@@ -90,7 +91,7 @@ class GraphUpdate:
         self._summarize(held, merged)
         return True
 
-    def _summarize(self, held: Attempt | None, merged: Attempt) -> None:
+    def _summarize(self, held: AttemptRow | None, merged: AttemptRow) -> None:
         graph = self.graph
         if held is None:
             graph.step_count += merged.path not in self.paths
@@ -111,8 +112,8 @@ class GraphUpdate:
             graph.name, graph.folded_name = merged.name, merged.name.casefold()
 
 
-def _as_attempt(record: Step | StepOpen, revision: int) -> Attempt:
-    attempt = Attempt(record.path, record.attempt, revision, record.name, record.started_us, IN_FLIGHT)
+def _as_attempt(record: Step | StepOpen, revision: int) -> AttemptRow:
+    attempt = AttemptRow(record.path, record.attempt, revision, record.name, record.started_us, IN_FLIGHT)
     attempt.parent_name = None if record.parent_name is UNSET else record.parent_name
     attempt.declared_retryable = record.declared_retryable
     if isinstance(record, Step):
@@ -122,7 +123,7 @@ def _as_attempt(record: Step | StepOpen, revision: int) -> Attempt:
     return attempt
 
 
-def _merged(held: Attempt, offered: Attempt) -> Attempt:
+def _merged(held: AttemptRow, offered: AttemptRow) -> AttemptRow:
     """A completion decides everything but the retry flags, which any record may raise."""
     shared = {
         "revision": held.revision,
@@ -134,5 +135,5 @@ def _merged(held: Attempt, offered: Attempt) -> Attempt:
         return kept
     completed = replace(offered, **shared)
     if held.status != IN_FLIGHT and completed != kept:
-        raise Conflict("this attempt already has a different completion")
+        raise Contradiction("this attempt already has a different completion")
     return completed

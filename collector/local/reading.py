@@ -13,8 +13,8 @@ import msgspec
 from collector.local.excerpts import Excerpts
 from collector.local.listing import SUMMARY_COLUMNS, summary
 from collector.local.refusals import Refusal
-from collector.local.schema import Attempt
-from collector.local.validation import Handle
+from collector.local.schema import AttemptRow
+from otel_bridge.records.kinds import Handle
 from otel_bridge.records.paths import ORDINAL_DIGITS
 
 
@@ -33,7 +33,7 @@ def read_slot(sql: sqlite3.Connection, trace_id: str, path: str, attempt: int, s
     ).fetchone()
     if row is None:
         raise Refusal(404, "not_found", "this trace has no such attempt")
-    slots = msgspec.json.decode(row[0], type=Attempt).slots
+    slots = msgspec.json.decode(row[0], type=AttemptRow).slots
     handle = next((handle for name, handle in slots.items() if name == slot), None)
     if handle is None:
         raise Refusal(404, "not_found", "this attempt has no such slot")
@@ -60,7 +60,7 @@ def _steps(sql: sqlite3.Connection, graph_id: int, since: int) -> Iterator[dict[
             (SELECT group_concat('"' || content_id || '":' || revision) FROM contents WHERE graph = :id)""",
         {"id": graph_id},
     ).fetchone()
-    attempts = msgspec.json.decode(f"[{documents or ''}]", type=list[Attempt])
+    attempts = msgspec.json.decode(f"[{documents or ''}]", type=list[AttemptRow])
     content_revisions = msgspec.json.decode(f"{{{arrivals or ''}}}", type=dict[str, int])
     attempts.sort(key=attrgetter("path", "attempt"))
     steps = (list(group) for _, group in groupby(attempts, attrgetter("path")))
@@ -83,23 +83,23 @@ def _steps(sql: sqlite3.Connection, graph_id: int, since: int) -> Iterator[dict[
         }
 
 
-def _input_id(attempt: Attempt) -> str | None:
+def _input_id(attempt: AttemptRow) -> str | None:
     return attempt.slots["input"].content_id if "input" in attempt.slots else None
 
 
-def _changed(attempt: Attempt, content_revisions: Mapping[str, int], since: int) -> bool:
+def _changed(attempt: AttemptRow, content_revisions: Mapping[str, int], since: int) -> bool:
     return attempt.revision > since or any(
         content_revisions.get(handle.content_id, 0) > since for handle in attempt.slots.values()
     )
 
 
-def _grouping(attempts: Sequence[Attempt]) -> str:
+def _grouping(attempts: Sequence[AttemptRow]) -> str:
     if any(attempt.declared_retryable for attempt in attempts):
         return "declared"
     return "observed_retry" if any(attempt.continues_retry for attempt in attempts) else "single"
 
 
-def _attempt(attempt: Attempt, content_revisions: Mapping[str, int]) -> dict[str, Any]:
+def _attempt(attempt: AttemptRow, content_revisions: Mapping[str, int]) -> dict[str, Any]:
     return {
         "attempt": attempt.attempt,
         "name": attempt.name,

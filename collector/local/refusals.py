@@ -13,7 +13,7 @@ class Refusal(Exception):
         self.headers = headers or {}
 
 
-class Rejection(msgspec.Struct, gc=False):
+class RejectedItem(msgspec.Struct, gc=False):
     index: int
     code: str
     message: str

@@ -8,7 +8,7 @@ import msgspec
 from collector.local import failures
 from collector.local.retention import TABLES
 from collector.local.retries import sums
-from collector.local.schema import Attempt
+from collector.local.schema import AttemptRow
 
 
 def repair(sql: sqlite3.Connection, incomplete: set[str]) -> list[str]:
@@ -43,7 +43,7 @@ def repair(sql: sqlite3.Connection, incomplete: set[str]) -> list[str]:
 
 def _is_attempt(document: bytes) -> bool:
     try:
-        msgspec.json.decode(document, type=Attempt)
+        msgspec.json.decode(document, type=AttemptRow)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return False
     return True

@@ -12,14 +12,14 @@ from aiohttp import web
 from collector.local import batches, listing, reading
 from collector.local.refusals import Refusal
 from collector.local.retries import answers
-from collector.local.store import Store
+from collector.local.store import RecordStore
 from collector.local.validation import FORMAT_VERSIONS
 
 _NUMBER = "[0-9]{1,18}"
 
 
 class Api:
-    def __init__(self, store: Store, describe_collector: Callable[[], dict[str, Any]] | None) -> None:
+    def __init__(self, store: RecordStore, describe_collector: Callable[[], dict[str, Any]] | None) -> None:
         self._store = store
         self._describe_collector = describe_collector
 

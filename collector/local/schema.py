@@ -14,7 +14,7 @@
 import msgspec
 
 from collector.local import failures
-from collector.local.validation import Handle, Slot
+from otel_bridge.records.kinds import Handle, Slot
 
 MIGRATIONS = (
     """
@@ -145,7 +145,7 @@ IN_FLIGHT = "in_flight"
 ROW_BYTES = 200
 
 
-class Graph(msgspec.Struct, gc=False):
+class GraphRow(msgspec.Struct, gc=False):
     """A row of `graphs`."""
 
     id: int
@@ -175,10 +175,10 @@ class Graph(msgspec.Struct, gc=False):
     stored_bytes: int = ROW_BYTES  # An estimate, which tells retention how many graphs to remove at once.
 
 
-GRAPH_COLUMNS = ", ".join(Graph.__struct_fields__)
+GRAPH_COLUMNS = ", ".join(GraphRow.__struct_fields__)
 
 
-class Attempt(msgspec.Struct, omit_defaults=True, gc=False):
+class AttemptRow(msgspec.Struct, omit_defaults=True, gc=False):
     """The JSON in `attempts.document`: an attempt's open and completion records, merged."""
 
     path: str

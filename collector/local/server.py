@@ -12,7 +12,7 @@ from aiohttp import web
 from collector.local.guards import guards
 from collector.local.routes import Api
 from collector.local.settings import ServerSettings
-from collector.local.store import Store
+from collector.local.store import RecordStore
 from collector.local.viewer import viewer_routes
 from collector.network.address import Address
 from collector.network.web_server import WebServer
@@ -36,7 +36,7 @@ class LocalServer:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.token = _token(settings)
-        self._store = Store(data_dir, settings, clock)
+        self._store = RecordStore(data_dir, settings, clock)
         try:
             # Bodies are decompressed on the store's thread, where their size is bounded.
             app = web.Application(

@@ -32,7 +32,7 @@ _MOST_COUNTING_SECONDS = 0.25
 Query = Callable[[sqlite3.Connection], dict[str, Any]]
 
 
-class Store:
+class RecordStore:
     """Replies come back as JSON text, so that a large one is not encoded on the event loop."""
 
     def __init__(self, data_dir: Path, settings: ServerSettings, clock: Callable[[], float]) -> None:

@@ -15,6 +15,7 @@ class Monitor:
     def __init__(self, pipeline: Pipeline, handler: ExportHandler) -> None:
         self._engine = pipeline.engine
         self._store = pipeline.store
+        self._runner = pipeline.runner
         self._backpressure = pipeline.backpressure
         self.registry = CollectorRegistry()
         self.registry.register(Metrics(pipeline, handler))
@@ -33,8 +34,8 @@ class Monitor:
     async def _health(self, request: web.Request) -> web.Response:
         if self._store.damage:
             return web.Response(text=f"{DAMAGED}\n", status=503)
-        is_alive = self._engine.is_alive
-        return web.Response(text="ok\n" if is_alive else "stopped\n", status=200 if is_alive else 503)
+        trouble = self._runner.trouble if self._engine.is_alive else "stopped"
+        return web.Response(text=f"{trouble or 'ok'}\n", status=503 if trouble else 200)
 
     async def _ready(self, request: web.Request) -> web.Response:
         if self.is_ready():

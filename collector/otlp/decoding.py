@@ -34,17 +34,17 @@ def spans_of(groups: Sequence[Group], trace_id: str, arrived: float, first_index
 
 def logs_of(groups: Sequence[Group], trace_id: str, arrived: float, first_index: int) -> list[LogRecord]:
     records: list[LogRecord] = []
-    seen: Counter[tuple[bytes, int]] = Counter()
+    seen: Counter[bytes] = Counter()
     for group in groups:
         origin = origin_of(group)
-        for record in map(logs_pb2.LogRecord.FromString, group.items):
-            time_ns = record.time_unix_nano or record.observed_time_unix_nano
-            seen[record.span_id, time_ns] += 1
+        for raw in group.items:
+            record, index = logs_pb2.LogRecord.FromString(raw), first_index + len(records)
+            seen[raw] += 1
             records.append(
                 LogRecord(
                     trace_id,
                     record.span_id.hex(),
-                    time_ns,
+                    record.time_unix_nano or record.observed_time_unix_nano,
                     _value(record.body),
                     _attributes(record.attributes),
                     origin,
@@ -52,9 +52,11 @@ def logs_of(groups: Sequence[Group], trace_id: str, arrived: float, first_index:
                     record.severity_number,
                     record.severity_text,
                     record.dropped_attributes_count,
-                    seen[record.span_id, time_ns],
-                    arrived,
-                    index=first_index + len(records),
+                    record.observed_time_unix_nano,
+                    sequence=index,
+                    occurrence=seen[raw],
+                    arrived=arrived,
+                    index=index,
                 )
             )
     return records

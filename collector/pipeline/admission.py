@@ -56,14 +56,15 @@ class Admission:
                     groups = self._within_trace_limit(groups, row, rejected)
                 if groups:
                     body = pack_groups(groups)
-                    chunks.append(SpanChunk(None, row.id, signal.number, now, body))
+                    chunks.append((row, SpanChunk(0, row.id, signal.number, now, body)))
                     row.waiting_bytes += len(body)
                     items.waiting += _count(groups)
                     items.waiting_bytes += len(body)
             results.append(_count_rejected(rejected, items) if any(rejected.values()) else _ALL_TAKEN)
         for row in rows.values():
-            self._schedule(row, now)
-        self._traces.add(rows.values(), chunks)
+            schedule(row, now, self._settle, self._store.budget.largest_trace)
+        self._traces.save(rows.values())
+        self._traces.add_chunks(chunks)
         counters.request_commits += 1
         counters.ledger_bytes += TRACE_ROW_BYTES * len(rows.keys() - known.keys())
         return results
@@ -93,12 +94,12 @@ class Admission:
         row.waiting_spans += kept
         return groups
 
-    def _schedule(self, row: TraceRow, now: float) -> None:
-        row.last_arrival, row.forget_at = now, None
-        if row.due_by is None:
-            row.due_by = now + MAX_WAIT_FACTOR * self._settle
-        is_too_large = row.waiting_bytes > self._store.budget.largest_trace
-        row.due = _AT_ONCE if is_too_large else min(now + self._settle, row.due_by)
+
+def schedule(row: TraceRow, arrival: float, settle: float, largest_trace: int) -> None:
+    row.last_arrival, row.forget_at = arrival, None
+    if row.due_by is None:
+        row.due_by = arrival + MAX_WAIT_FACTOR * settle
+    row.due = _AT_ONCE if row.waiting_bytes > largest_trace else min(arrival + settle, row.due_by)
 
 
 def _count_rejected(rejected: dict[Reason, int], items: ItemCounters) -> PartialSuccess:

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from collector.pipeline.delivery_watch import DeliveryWatch
 from collector.pipeline.wiring import Pipeline
 from otel_bridge.configuration import duration, setting, switch
 from otel_bridge.errors import BridgeError
@@ -28,19 +27,20 @@ def drain(pipeline: Pipeline, give_up_after: float) -> None:
     pipeline.engine.stop()
     before = pipeline.store.counters
     logger.info("draining %s", _backlog(pipeline))
-    watch, reported_at = DeliveryWatch(pipeline.dispatcher, give_up_after), time.monotonic()
+    reported_at = time.monotonic()
     pipeline.dispatcher.hurry()
 
-    def report() -> None:
+    def is_done(done: Callable[[], bool]) -> bool:
         nonlocal reported_at
         if damage := pipeline.store.damage:
             raise damage
         if time.monotonic() >= reported_at + _REPORT_EVERY_SECONDS:
             reported_at = time.monotonic()
             logger.info("%s are left", _backlog(pipeline))
+        return done()
 
     def wait_until(done: Callable[[], bool]) -> None:
-        if failure := watch.wait_until(done, report):
+        if failure := pipeline.dispatcher.wait_patiently(lambda: is_done(done), give_up_after):
             raise BridgeError(
                 f"not drained: the backend took nothing for {give_up_after:g} s: {failure}. "
                 f"{_backlog(pipeline)} stay on disk: run otel-bridge drain on this data directory"
@@ -56,7 +56,6 @@ def drain(pipeline: Pipeline, give_up_after: float) -> None:
         pipeline.dispatcher.wake()
         wait_until(may_place)
     wait_until(lambda: not pipeline.outbox.oldest(0, 1))
-    report()
     after = pipeline.store.counters
     if after.spans.waiting or after.logs.waiting or after.records.waiting:
         raise BridgeError(f"not drained: {_backlog(pipeline)} are left")

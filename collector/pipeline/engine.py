@@ -1,4 +1,4 @@
-"""The collector's loop: admit the requests that wait, place the traces that are due, wake delivery."""
+"""The collector's loop: admit the requests that wait, have the due traces placed, wake delivery."""
 
 import threading
 import time
@@ -75,7 +75,7 @@ class Engine:
                 self.requests.changed.wait(_IDLE_SECONDS)
 
     def _commit(self, may_defer: bool) -> bool:
-        """Says whether the rest of the step can wait, which takes longer than a few small requests do."""
+        """True if placing can be put off, so that more small requests share a commit."""
         size = self.requests.commit()
         self._unmeasured_bytes += size
         is_small = size > 0 and self._unmeasured_bytes < self.store.budget.unmeasured

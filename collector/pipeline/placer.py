@@ -1,94 +1,203 @@
-"""Reads the traces that are due, has them placed, and stores the result. Each slice is one transaction."""
+"""Reads the traces that are due, has them placed, and stores each result in one transaction.
+
+A trace is with one worker at a time. What arrives for it meanwhile waits for its next placing.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, Protocol
 
-from collector.pipeline.place import Placed, discard, place
-from collector.storage.large_traces import LargeTraces
+from collector.otlp.requests import SIGNALS, unpack_groups
+from collector.pipeline.admission import schedule
+from collector.pipeline.jobs import TIME_LIMIT, TURN, Job, JobResult, PlacingSettings, Runner
+from collector.pipeline.place import Placed
+from collector.pipeline.workers import WorkerLost
+from collector.storage.large_traces import LargeTraceChanges, LargeTraces
 from collector.storage.store import Store, StoreCounters
-from collector.storage.traces import StoredTrace, TraceRow, Traces
+from collector.storage.traces import StoredTrace, TraceChanges, TraceRow, Traces
 from collector.storage.undelivered import Undelivered
-from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
+from collector.storage.unplaced import keep_unplaced
+from otel_bridge.assembly.assembler import END_OF_TIME
 from otel_bridge.assembly.outbox_entries import OutboxEntry
-from otel_bridge.counters import RecordCounters
-from otel_bridge.log import ThrottledLog
-from otel_bridge.statistics.attempts import PlacedAttempts
+from otel_bridge.counters import Reason, RecordCounters
+from otel_bridge.errors import BridgeError
+from otel_bridge.log import ThrottledLog, logger
 from otel_bridge.statistics.fold import Statistics
 
-# Takes the records of a slice, inside the slice's transaction.
-Sink = Callable[[Sequence[OutboxEntry], RecordCounters], None]
+# A trace gets a strike when its worker ends, and two when that falls silent. With any, it is placed alone.
+# From the first number on it goes to the spare worker, as a slow one does. At the second it is set aside.
+_STRIKES_FOR_SPARE, _MAX_STRIKES = 3, 7
+
+
+class Sink(Protocol):
+    def packer(self) -> Callable[[OutboxEntry], Any] | None:
+        """What the worker is to make of each entry."""
+
+    def add(self, entries: Sequence[Any], counters: RecordCounters, /) -> None:
+        """In the transaction that placed them."""
 
 
 class Placer:
+    """One thread at a time. `on_result` is called, from any thread, when there is something to store."""
+
     def __init__(
         self,
         store: Store,
-        assembler: Assembler,
+        runner: Runner,
+        settings: PlacingSettings,
         sink: Sink,
         log: ThrottledLog,
         statistics: Statistics | None = None,
         undelivered: Undelivered | None = None,
+        on_result: Callable[[], None] = lambda: None,
     ) -> None:
-        self._undelivered = undelivered
-        self._statistics = statistics
-        self._store = store
+        self._store, self._runner, self._sink, self._log = store, runner, sink, log
+        self._settings = settings._replace(with_statistics=statistics is not None)
+        self._statistics, self._undelivered, self._on_result = statistics, undelivered, on_result
         self._traces = Traces(store)
         self._large = LargeTraces(store)
-        self._assembler = assembler
-        self._sink = sink
-        self._log = log
+        self._running: dict[Future[JobResult], Job] = {}
+        # By row id.
+        self._strikes: dict[int, int] = {}
+
+    def next_due(self) -> float | None:
+        """Any thread may ask. A trace that gives trouble does not count: the others are not behind it."""
+        return self._traces.next_due(list(self._strikes))
 
     def place_due(self, now: float, *, early: bool = False) -> bool:
-        """Whether any trace was due. `early` takes the next ones as if they were, to free space."""
-        if rows := self._traces.due_at(END_OF_TIME if early else now):
-            self._place_slice(rows, now)
-        return bool(rows)
+        """Whether anything was stored. `early` takes the next traces as if they were due, to free space."""
+        self._start(now, lambda busy: self._traces.due_at(END_OF_TIME if early else now, busy))
+        return self._store_next()
 
     def place_all(self, choose: Callable[[list[TraceRow]], list[TraceRow]] = list) -> Iterator[None]:
         """Places all that `choose` returns of each slice, in order of trace id, and yields after each."""
         after = b""
-        while rows := self._traces.unfinished_after(after):
-            self._place_slice(choose(rows), END_OF_TIME)
-            after = rows[-1].trace_id
+
+        def next_slice(busy: set[int]) -> list[TraceRow]:
+            nonlocal after
+            while rows := self._traces.unfinished_after(after):
+                after = rows[-1].trace_id
+                if chosen := choose([row for row in rows if row.id not in busy]):
+                    return chosen
+            return []
+
+        self._running.clear()  # These would leave their traces waiting.
+        self._start(END_OF_TIME, next_slice)
+        while self._running:
+            wait(self._running, 1, FIRST_COMPLETED)
+            if trouble := self._runner.trouble:
+                raise BridgeError(trouble)
+            self._store_next()
             yield
+            self._start(END_OF_TIME, next_slice)
 
-    def _place_slice(self, rows: list[TraceRow], now: float) -> None:
-        attempts: list[PlacedAttempts] = []
-        with self._store.transaction() as counters:
-            stored = self._traces.load(rows)
-            placed = self._place(stored, now, counters, attempts)
-            large = {each.trace.row.id: each.large for each in placed if each.large}
-            for trace in stored if large else ():
-                trace.chunks += large[trace.row.id].read_chunks if trace.row.id in large else ()
-            self._traces.replace(stored, [each.trace for each in placed], counters)
-            for trace_id, changes in large.items():
-                self._large.write(trace_id, changes, counters)
-            self._sink([entry for each in placed for entry in each.entries], counters.records)
-            if self._undelivered and self._undelivered.is_tracking:
-                self._undelivered.placed([(each.trace.row.id, len(each.entries)) for each in placed])
-        counters.report_losses(self._log)
+    def _start(self, now: float, next_slice: Callable[[set[int]], list[TraceRow]]) -> None:
+        """Gives the workers as many jobs as they can use: first the traces that have to be tried again."""
+        busy = {trace.row.id for job in self._running.values() for trace in job.traces}
+        slow = sum(self._runner.has_spare and job.allowance == TIME_LIMIT for job in self._running.values())
+        free = self._runner.capacity - len(self._running) + slow
+        for number, strikes in self._strikes.items():
+            is_slow = strikes >= _STRIKES_FOR_SPARE
+            if number not in busy and (not slow if is_slow else free > 0):
+                self._submit(list(self._traces.rows([number]).values()), now, is_slow=is_slow)
+                slow, free = slow + is_slow, free - (not is_slow)
+        busy |= self._strikes.keys()
+        for _ in range(free):
+            if not (rows := next_slice(busy)):
+                break
+            self._submit(rows, now, is_slow=False)
+            busy |= {row.id for row in rows}
+
+    def _submit(self, rows: list[TraceRow], now: float, *, is_slow: bool) -> None:
+        allowance = TURN if self._runner.has_spare and not is_slow else TIME_LIMIT
+        traces, largest = self._traces.load(rows), self._store.budget.largest_trace
+        job = Job(self._settings, traces, now, largest, allowance, self._sink.packer())
+        future = self._runner.submit(job, self._large)
+        self._running[future] = job
+        future.add_done_callback(lambda _: self._on_result())
+
+    def _store_next(self) -> bool:
+        """If this raises, the job is forgotten, and its traces are still due."""
+        if not (future := next(filter(Future.done, self._running), None)):
+            return False
+        job = self._running.pop(future)
+        result, causes = self._outcome(job, future)
+        before = {trace.row.id: trace for trace in job.traces}
+        lost = [self._set_aside(before[number], cause, result.counters) for number, cause in causes.items()]
+        if placed := result.placed + lost:
+            self._commit(placed, before, result.counters)
+        for each in placed if self._strikes else ():
+            self._strikes.pop(each.changes.row.id, None)
+        # Their graphs have yet to be told.
+        self._strikes |= {each.changes.row.id: 1 for each in lost if each.changes.row.due is not None}
         if self._statistics:
-            for placed_attempts in attempts:
-                self._statistics.add_placed(placed_attempts)
+            self._statistics.update(result.statistics)
+        return True
 
-    def _place(
-        self, stored: list[StoredTrace], now: float, counters: StoreCounters, attempts: list[PlacedAttempts]
-    ) -> list[Placed]:
-        """A fault in one trace costs that trace, counted, and never blocks the rest."""
-        own, largest = StoreCounters(), self._store.budget.largest_trace
-        own.attempts = PlacedAttempts() if self._statistics else None
+    def _outcome(self, job: Job, future: Future[JobResult]) -> tuple[JobResult, dict[int, str]]:
+        """The result, and by row id, why a trace is to be set aside."""
         try:
-            placed = [
-                place(each, max(now, each.row.due or now), self._assembler, own, largest, self._large)
-                for each in stored
-            ]
-        except MemoryError:
-            raise
-        except Exception:
-            if len(stored) > 1:
-                return [placed for each in stored for placed in self._place([each], now, counters, attempts)]
-            self._log.warn("placing", "could not place trace %s", stored[0].row.trace_id.hex(), exc_info=True)
-            return [discard(stored[0], self._assembler, counters, self._large)]
-        counters.update(own)
-        counters.error = counters.error or own.error
-        attempts.append(own.attempts)
-        return placed
+            result = future.result()
+        except WorkerLost as loss:
+            ids = [trace.row.id for trace in job.traces]
+            self._strikes |= {number: self._strikes.get(number, 0) + 1 + loss.was_silent for number in ids}
+            return JobResult(), {n: f"{loss} each time" for n in ids if self._strikes[n] >= _MAX_STRIKES}
+        for fault in result.failed.values():
+            self._log.warn("placing", "could not place a trace\n%s", fault)
+        causes = dict.fromkeys(result.failed, "placing it failed")
+        if job.allowance == TURN:
+            self._strikes |= dict.fromkeys(result.out_of_time, _STRIKES_FOR_SPARE)
+            return result, causes
+        return result, causes | dict.fromkeys(
+            result.out_of_time, "it took too long; check any redact-patterns"
+        )
+
+    def _set_aside(self, stored: StoredTrace, cause: str, counters: StoreCounters) -> Placed:
+        """Counts all that waits as lost, and keeps the ledger. The trace stays due, for its graph's sake."""
+        store, row = self._store, stored.row
+        chunks, fate = [*self._large.indexed_chunks(row.id), *stored.chunks], ""
+        if chunks and not store.is_scratch:
+            folder = keep_unplaced(store.directory, store.budget, row.trace_id, chunks)
+            fate = (
+                f"; it is kept in {folder}, which import reads"
+                if folder
+                else "; max-disk has no room to keep it"
+            )
+        logger.error("trace %s is lost: %s%s", row.trace_id.hex(), cause, fate)
+        for chunk in chunks:
+            number = sum(len(group.items) for group in unpack_groups(chunk.body))
+            items = SIGNALS[chunk.signal].counters(counters)
+            items.leave_out(Reason.UNTRANSLATABLE, number)
+            items.waiting -= number
+            items.waiting_bytes -= len(chunk.body)
+        after = TraceRow(row.id, row.trace_id, row.last_arrival, refused=row.refused + row.waiting_spans)
+        if chunks:
+            after.due = row.due
+        else:
+            after.forget_at = row.last_arrival + self._settings.waits.remember
+        return Placed(
+            TraceChanges(after, b"", [chunk.id for chunk in chunks], []), [], LargeTraceChanges(None)
+        )
+
+    def _commit(self, placed: list[Placed], before: dict[int, StoredTrace], counted: StoreCounters) -> None:
+        with self._store.transaction() as counters:
+            latest = self._traces.rows(list(before))
+            for row in (each.changes.row for each in placed):
+                if latest[row.id] != before[row.id].row:
+                    self._add_arrivals(row, before[row.id].row, latest[row.id])
+            self._traces.replace([each.changes for each in placed])
+            for each in placed:
+                if each.large:
+                    self._large.write(each.changes.row.id, each.large)
+            self._sink.add([entry for each in placed for entry in each.entries], counters.records)
+            if self._undelivered and self._undelivered.is_tracking:
+                self._undelivered.placed([(each.changes.row.id, len(each.entries)) for each in placed])
+            counters.update(counted)
+        counted.report_losses(self._log)
+
+    def _add_arrivals(self, row: TraceRow, before: TraceRow, latest: TraceRow) -> None:
+        """Adds to a placed trace's row what came while the worker had it."""
+        row.waiting_spans += latest.waiting_spans - before.waiting_spans
+        row.waiting_bytes += latest.waiting_bytes - before.waiting_bytes
+        row.refused += latest.refused - before.refused
+        schedule(row, latest.last_arrival, self._settings.waits.settle, self._store.budget.largest_trace)

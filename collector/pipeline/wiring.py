@@ -11,6 +11,7 @@ from collector.pipeline.backpressure import Backpressure
 from collector.pipeline.clock import WaitClock
 from collector.pipeline.engine import Engine
 from collector.pipeline.housekeeping import Housekeeping
+from collector.pipeline.jobs import PlacingSettings, Runner
 from collector.pipeline.placer import Placer
 from collector.pipeline.request_queue import RequestQueue
 from collector.storage.budget import DiskBudget
@@ -19,7 +20,6 @@ from collector.storage.rejected import RejectedRecords
 from collector.storage.settings import StoreSettings
 from collector.storage.store import Store
 from collector.storage.undelivered import Undelivered
-from otel_bridge.assembly.assembler import Assembler
 from otel_bridge.delivery.dispatcher import Dispatcher
 from otel_bridge.delivery.protocol import Backend
 from otel_bridge.log import ThrottledLog, logger
@@ -43,6 +43,7 @@ class Pipeline:
         directory: Path,
         options: Options,
         backend: Backend,
+        runner: Runner,
         monotonic: Callable[[], float] = time.monotonic,
     ) -> None:
         self._shutdown_timeout = options.delivery.shutdown_timeout
@@ -56,8 +57,17 @@ class Pipeline:
         self.outbox = StoredOutbox(store, RejectedRecords(directory, budget, log))
         self.statistics = Statistics(MAX_OPERATIONS)
         self.undelivered = Undelivered(store)
-        assembler = Assembler(options.graph, waits)
-        self.placer = Placer(store, assembler, self.outbox.add, log, self.statistics, self.undelivered)
+        self.runner, placing = runner, PlacingSettings(options.graph, waits)
+        self.placer = Placer(
+            store,
+            runner,
+            placing,
+            self.outbox,
+            log,
+            self.statistics,
+            self.undelivered,
+            self.requests.changed.set,
+        )
         batch_bytes = min(options.delivery.max_batch_bytes, budget.delivery_batch)
         delivery = replace(options.delivery, max_batch_bytes=batch_bytes)
         self.dispatcher = Dispatcher(self.outbox, backend, delivery, log)

@@ -21,7 +21,8 @@ class DiskBudget:
         self.database = share(0.78)  # Placing pauses here: records can outgrow the spans they replace.
         self.largest_commit = share(1 / 16)  # It is in the write-ahead log and the database at once.
         self.write_ahead_log = share(1 / 64, 32 * _MIB)  # Checkpointed at this size; cut back to twice it.
-        self.rejected = share(0.08)  # All the files of rejected records.
+        self.rejected = share(0.08)  # All the files of rejected records and unplaced traces.
+        self.unplaced = share(0.04)  # The most of that which unplaced traces take.
         self.rejected_file = share(0.01, 16 * _MIB)  # The size of each; `resend` copies one at a time.
         self.set_aside_file = share(1 / 64, 8 * _MIB)  # Each of two.
 

@@ -4,41 +4,40 @@ from collections.abc import Collection
 
 import msgspec
 
-from collector.storage.store import Store, StoreCounters
-from collector.storage.traces import SpanChunk
+from collector.storage.checksums import checksum
+from collector.storage.store import Store
+from collector.storage.traces import SpanChunk, Traces
 
 
 class LargeTraceChanges(msgspec.Struct):
-    # Indexed chunks that were read. Those that still wait are among the trace's new chunks.
-    read_chunks: list[SpanChunk] = []
     # Span ids that nothing awaits any more; None for all of the trace's.
     arrived_ids: set[str] | None = set()
     # By chunk id: the span ids that must be placed before something in that chunk can be.
     awaited: dict[int, set[str]] = {}
-    # By key: the body before and after. An empty body is no row.
-    ledger_rows: dict[str, tuple[bytes, bytes]] = {}
+    # By key. An empty body is no row.
+    ledger_rows: dict[str, bytes] = {}
 
 
 class LargeTraces:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._traces = Traces(store)
 
     def indexed_chunks(self, trace: int) -> list[SpanChunk]:
-        rows = self._store.run("SELECT * FROM chunks WHERE trace = ? AND is_indexed = 1 ORDER BY id", trace)
-        return [SpanChunk(*row) for row in rows]
+        return self._traces.chunks("trace IN (*) AND is_indexed = 1", [trace])
 
     def chunks_awaiting(self, trace: int, span_ids: Collection[str]) -> list[SpanChunk]:
         query = f"SELECT chunk FROM awaited WHERE trace = {trace:d} AND span_id IN (*)"
         ids = sorted({chunk for (chunk,) in self._store.run_for(query, list(span_ids))})
         # A chunk's id is used again once it is deleted.
-        found = (SpanChunk(*row) for row in self._store.run_for("SELECT * FROM chunks WHERE id IN (*)", ids))
-        return [chunk for chunk in found if chunk.trace == trace and chunk.is_indexed]
+        return self._traces.chunks(f"chunks.id IN (*) AND +trace = {trace:d} AND is_indexed", ids)
 
-    def ledger_row(self, trace: int, key: str) -> bytes:
-        rows = self._store.run("SELECT body FROM ledger_rows WHERE trace = ? AND key = ?", trace, key)
-        return rows[0][0] if rows else b""
+    def ledger_rows(self, trace: int, keys: Collection[str]) -> dict[str, bytes]:
+        query = f"SELECT key, body, checksum FROM ledger_rows WHERE trace = {trace:d} AND key IN (*)"
+        rows = self._store.run_for(query, list(keys))
+        return {key: self._store.verified("a ledger", key.encode(), *stored) for key, *stored in rows}
 
-    def write(self, trace: int, changes: LargeTraceChanges, counters: StoreCounters) -> None:
+    def write(self, trace: int, changes: LargeTraceChanges) -> None:
         """In the transaction that placed the trace."""
         store = self._store
         if changes.arrived_ids is None:
@@ -53,10 +52,7 @@ class LargeTraces:
         )
 
         rows = sorted(changes.ledger_rows.items())
-        store.run_many(
-            "REPLACE INTO ledger_rows VALUES (?, ?, ?)", [(trace, k, new) for k, (_, new) in rows if new]
-        )
-        gone = [(trace, key) for key, (_, new) in rows if not new]
+        kept = [(trace, key, body, checksum(key.encode(), body)) for key, body in rows if body]
+        store.run_many("REPLACE INTO ledger_rows VALUES (?, ?, ?, ?)", kept)
+        gone = [(trace, key) for key, body in rows if not body]
         store.run_many("DELETE FROM ledger_rows WHERE trace = ? AND key = ?", gone)
-        for key, (old, new) in rows:
-            counters.ledger_bytes += len(new) - len(old) + len(key) * (bool(new) - bool(old))

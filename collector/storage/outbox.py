@@ -1,113 +1,121 @@
 """The outbox in SQLite."""
 
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import lz4.block
 import msgspec
 
+from collector.storage.checksums import checksum
 from collector.storage.damage import Damaged
 from collector.storage.rejected import RejectedRecords
 from collector.storage.store import Store
 from otel_bridge.assembly.outbox_entries import Closing, OutboxEntry
 from otel_bridge.counters import RecordCounters
-from otel_bridge.delivery.outbox import EntryInfo, Verdict, count_answered, count_queued, trace_close
+from otel_bridge.delivery.outbox import (
+    EntryInfo,
+    Verdict,
+    closes_after,
+    count_answered,
+    count_queued,
+    entries_after,
+)
 
 # What LZ4 raises for a body that is not one. A zeroed row's is None.
 UNPACKING_ERRORS = (lz4.block.LZ4BlockError, ValueError, TypeError)
+EMPTY_BODY = lz4.block.compress(b"")
 _LONG_RECORD_BYTES = 1000
-_SELECT_ANSWERED = """SELECT id, graph_id, counts_loss, closing_lost, closing_truncated, length(body)
-                      FROM outbox WHERE id IN (*)"""
-_BECOME_CLOSE = """UPDATE outbox SET records = 1, size = ?, body = ?, counts_loss = 0, closing_lost = NULL,
-                   closing_truncated = NULL WHERE id = ?"""
-_COUNT_REJECTIONS = """INSERT INTO rejections VALUES (?, ?)
-                       ON CONFLICT (graph_id) DO UPDATE SET records = records + excluded.records"""
+_INFO = "graph_id, records, size, counts_loss, closing_lost, closing_truncated"
 
 
-class _Answered(NamedTuple):
+class _Head(NamedTuple):
+    """What is read of a row before its body."""
+
     id: int
     graph_id: str
-    counts_loss: bool
+    records: int
+    size: int
+    counts_loss: int
     closing_lost: int | None
-    closing_truncated: bool | None
-    stored_bytes: int
+    closing_truncated: int | None
+    weight: int
+    # Only of an entry with no records, whose body is never read.
+    checksum: int | None
 
 
 class StoredOutbox:
     def __init__(self, store: Store, rejected: RejectedRecords) -> None:
         self._store = store
         self._rejected = rejected
+        # The oldest entries. Delivery looks at each many times, and this reads it once.
+        self._infos: dict[int, EntryInfo] = {}
 
-    def add(self, entries: Sequence[OutboxEntry], counters: RecordCounters) -> None:
+    def packer(self) -> Callable[[OutboxEntry], Any]:
+        """Makes of an entry what `add` takes. It can run in any process."""
+        store = self._store
+        return partial(_row, store.counters.records.waiting_bytes > store.budget.uncompressed_outbox)
+
+    def add(self, rows: Sequence[Any], counters: RecordCounters) -> None:
         """In the transaction that placed them."""
-        store, now = self._store, time.time()
-        is_backed_up = store.counters.records.waiting_bytes > store.budget.uncompressed_outbox
-        rows = [
-            (
-                entry.graph_id,
-                entry.count,
-                len(entry.body),
-                now,
-                entry.counts_loss,
-                entry.closing and entry.closing.lost,
-                entry.closing and entry.closing.truncated,
-                _packed(entry, is_backed_up),
-            )
-            for entry in entries
-        ]
-        store.run_many("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-        count_queued(counters, sum([entry.count for entry in entries]))
-        counters.waiting_bytes += sum([len(row[-1]) for row in rows])
+        insert = f"INSERT INTO outbox ({_INFO}, body, checksum, queued_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        now = time.time()
+        self._store.run_many(insert, [(*row, now) for row in rows])
+        count_queued(counters, sum([row[1] for row in rows]))
+        counters.waiting_bytes += sum([len(row[-2]) for row in rows])
 
     def oldest(self, after: int, limit: int) -> Sequence[EntryInfo]:
         """Nothing, once the store is damaged."""
         store = self._store
-        if store.damage:
-            return []
-        query = "SELECT id, graph_id, records, size FROM outbox WHERE id > ? ORDER BY id LIMIT ?"
         with store.locked():
-            rows = store.run(query, after, limit)
-            if not (rows or after) and store.counters.records.waiting:
+            if store.damage:
+                return []
+            known = entries_after(self._infos, after, limit)
+            if len(known) < limit:
+                # A new row's id is above all others, so none can come between those that are known.
+                known += self._read_infos(next(reversed(self._infos), 0), limit - len(known))
+            if not self._infos and store.counters.records.waiting:
                 store.mark_damaged("records are missing from the outbox")
-        try:
-            entries = msgspec.convert(rows, list[EntryInfo])
-        except msgspec.ValidationError:
-            # SQLite reads a zeroed row as one of NULLs.
-            store.mark_damaged("a row of the outbox is blank or garbled")
-        if any(info.id <= after for info in entries):
-            store.mark_damaged("the rows of the outbox are out of order")
-        return entries
+            return known
 
     def read(self, batch: Sequence[EntryInfo]) -> bytes:
-        ids = [info.id for info in batch]
-        bodies = dict(self._store.run_for("SELECT id, body FROM outbox WHERE id IN (*)", ids))
+        store, bodies = self._store, []
+        rows = store.run_for(
+            "SELECT id, body, checksum FROM outbox WHERE id IN (*)", [info.id for info in batch]
+        )
+        stored = {row[0]: row[1:] for row in rows}
         try:
-            lines = b"".join([lz4.block.decompress(bodies[entry_id]) for entry_id in ids])
+            for info in batch:
+                body = store.verified("an entry of the outbox", _owner_of(info), *stored[info.id])
+                bodies.append(lz4.block.decompress(body))
         except (KeyError, *UNPACKING_ERRORS):
-            self._store.mark_damaged("an entry of the outbox cannot be unpacked")
-        # LZ4 copies zeroed text without complaint, but JSON has no NUL.
+            store.mark_damaged("an entry of the outbox cannot be unpacked")
+        lines = b"".join(bodies)
+        # For rows with no checksum: LZ4 copies zeroed text without complaint, but JSON has no NUL.
         if len(lines) != sum([info.size for info in batch]) or b"\0" in lines:
-            self._store.mark_damaged("an entry of the outbox is not what was stored")
+            store.mark_damaged("an entry of the outbox is not what was stored")
         return lines
 
     def acknowledge(self, batch: Sequence[EntryInfo], verdict: Verdict) -> None:
         store = self._store
         dropped = self._rejected.append(verdict.to_keep())
-        with store.transaction() as counters:
-            rows = list(map(_Answered._make, store.run_for(_SELECT_ANSWERED, [info.id for info in batch])))
-            losses = verdict.by_entry()
-            at_fault = [
-                (row.graph_id, losses[row.id]) for row in rows if row.counts_loss and row.id in losses
-            ]
-            store.run_many(_COUNT_REJECTIONS, at_fault)
-            self._queue_closes([row for row in rows if row.closing_lost is not None], counters.records)
-            finished = [row.id for row in rows if row.closing_lost is None]
-            store.run_for("DELETE FROM outbox WHERE id IN (*)", finished)
-            count_answered(counters.records, batch, verdict.total)
-            counters.records.rejected_dropped += dropped
-            counters.records.waiting_bytes -= sum([row.stored_bytes for row in rows])
+        with store.locked():
+            with store.transaction() as counters:
+                closes = self._close(batch, verdict, counters.records)
+                store.run_for(
+                    "DELETE FROM outbox WHERE id IN (*)", [e.id for e in batch if e.id not in closes]
+                )
+                count_answered(counters.records, batch, verdict.total)
+                counters.records.rejected_dropped += dropped
+                counters.records.waiting_bytes -= sum([info.weight for info in batch])
+            for info in batch:
+                if info.id in closes:
+                    self._infos[info.id] = closes[info.id]
+                else:
+                    del self._infos[info.id]
 
     def oldest_queued_at(self) -> float | None:
         """None too if that row is damaged, so that metrics can still be scraped."""
@@ -116,27 +124,81 @@ class StoredOutbox:
                 return float(queued_at) if queued_at else None
         return None
 
-    def _queue_closes(self, rows: list[_Answered], counters: RecordCounters) -> None:
-        rejections, closes = self._take_rejections([row.graph_id for row in rows]), []
-        for row in rows:
-            closing = Closing(row.closing_lost or 0, bool(row.closing_truncated))
-            body = trace_close(row.graph_id, closing, rejections.get(row.graph_id, 0))
-            packed = lz4.block.compress(body)
-            closes.append((len(body), packed, row.id))
-            counters.waiting_bytes += len(packed)
-        self._store.run_many(_BECOME_CLOSE, closes)
-        count_queued(counters, len(closes))
+    def _read_infos(self, after: int, limit: int) -> list[EntryInfo]:
+        store, infos = self._store, []
+        query = f"""SELECT id, {_INFO}, length(body), CASE records WHEN 0 THEN checksum END
+                    FROM outbox WHERE id > ? ORDER BY id LIMIT ?"""
+        try:
+            heads = msgspec.convert(store.run(query, after, limit), list[_Head])
+        except msgspec.ValidationError:
+            # SQLite reads a zeroed row as one of NULLs.
+            store.mark_damaged("a row of the outbox is blank or garbled")
+        for head in heads:
+            if head.id <= after:
+                store.mark_damaged("the rows of the outbox are out of order")
+            closing = (
+                None
+                if head.closing_lost is None
+                else Closing(head.closing_lost, bool(head.closing_truncated))
+            )
+            infos.append(EntryInfo(*head[:4], bool(head.counts_loss), closing, head.weight))
+            if not head.records:
+                store.verified("an entry of the outbox", _owner_of(infos[-1]), EMPTY_BODY, head.checksum)
+        self._infos |= {info.id: info for info in infos}
+        return infos
 
-    def _take_rejections(self, graph_ids: list[str]) -> dict[str, int]:
-        if not self._store.run("SELECT 1 FROM rejections LIMIT 1"):
-            return {}
-        found = dict(self._store.run_for("SELECT * FROM rejections WHERE graph_id IN (*)", graph_ids))
-        self._store.run_for("DELETE FROM rejections WHERE graph_id IN (*)", list(found))
-        return found
+    def _close(
+        self, batch: Sequence[EntryInfo], verdict: Verdict, counters: RecordCounters
+    ) -> dict[int, EntryInfo]:
+        """Turns each entry that ends its graph into the `trace-close`, and returns these."""
+        store, graph_ids = self._store, {info.id: info.graph_id for info in batch}
+        rejections = Counter[str]()
+        if store.run("SELECT 1 FROM rejections LIMIT 1"):
+            taken = store.run_for(
+                "SELECT * FROM rejections WHERE graph_id IN (*)", list(set(graph_ids.values()))
+            )
+            rejections.update(dict(taken))
+            store.run_for("DELETE FROM rejections WHERE graph_id IN (*)", list(rejections))
+        rows = {
+            number: _row(True, OutboxEntry(graph_ids[number], body, 1, False))
+            for number, body in closes_after(batch, verdict, rejections).items()
+        }
+        store.run_many("INSERT INTO rejections VALUES (?, ?)", rejections.items())
+        update = f"UPDATE outbox SET ({_INFO}, body, checksum) = (?, ?, ?, ?, ?, ?, ?, ?) WHERE id = ?"
+        store.run_many(update, [(*row, number) for number, row in rows.items()])
+        count_queued(counters, len(rows))
+        counters.waiting_bytes += sum([len(row[-2]) for row in rows.values()])
+        return {
+            number: EntryInfo(number, row[0], 1, row[2], weight=len(row[-2])) for number, row in rows.items()
+        }
 
 
-def _packed(entry: OutboxEntry, is_backed_up: bool) -> bytes:
+def owner_of_entry(*columns: Any) -> bytes:
+    """From the columns in `_INFO`."""
+    return msgspec.msgpack.encode(columns)
+
+
+def _columns(
+    graph_id: str, records: int, size: int, counts_loss: bool, closing: Closing | None
+) -> tuple[Any, ...]:
+    return (
+        graph_id,
+        records,
+        size,
+        int(counts_loss),
+        closing and closing.lost,
+        closing and int(closing.truncated),
+    )
+
+
+def _owner_of(info: EntryInfo) -> bytes:
+    return owner_of_entry(*_columns(info.graph_id, info.records, info.size, info.counts_loss, info.closing))
+
+
+def _row(is_backed_up: bool, entry: OutboxEntry) -> tuple[Any, ...]:
+    """The columns in `_INFO`, the body and its checksum."""
     # Long records are mostly prose, which costs more to compress than to write, until space is short.
     is_worth_it = is_backed_up or len(entry.body) < _LONG_RECORD_BYTES * entry.count
-    packed: bytes = lz4.block.compress(entry.body, "fast", acceleration=2 if is_worth_it else 1 << 16)
-    return packed
+    body = lz4.block.compress(entry.body, "fast", acceleration=2 if is_worth_it else 1 << 16)
+    columns = _columns(entry.graph_id, entry.count, len(entry.body), entry.counts_loss, entry.closing)
+    return *columns, body, checksum(owner_of_entry(*columns), body)

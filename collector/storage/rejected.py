@@ -16,11 +16,13 @@ import filelock
 import msgspec
 
 from collector.storage.budget import DiskBudget
+from collector.storage.database import rename
 from otel_bridge.delivery.outbox import Rejected
 from otel_bridge.errors import BridgeError
 from otel_bridge.log import ThrottledLog
 
 FILE_NAME = "rejected.jsonl"
+UNPLACED_FOLDER = "unplaced"
 _SEALED_NAME = re.compile(r"rejected\.([0-9]+)\.jsonl")
 _LOCK_SECONDS = 10
 
@@ -54,7 +56,7 @@ class RejectedRecords:
     def _fitting(self, rejected: Sequence[Rejected]) -> Iterator[list[bytes]]:
         """The lines that there is room for, at most a file's worth at a time."""
         at = datetime.now(UTC).isoformat(timespec="seconds")
-        free = self._budget.rejected - sum(map(_size, kept_files(self.directory)))
+        free = self._budget.rejected - sum(kept_bytes(self.directory))
         lines: list[bytes] = []
         size = 0
         for _, record, code, message in rejected:
@@ -94,6 +96,11 @@ def kept_files(directory: Path) -> list[Path]:
     return [*_sealed(directory).values(), *([current] if current.exists() else [])]
 
 
+def kept_bytes(directory: Path) -> tuple[int, int]:
+    """Of rejected records and of unplaced traces, which have one share of the disk."""
+    return sum(map(_size, kept_files(directory))), sum(map(_size, (directory / UNPLACED_FOLDER).glob("*")))
+
+
 @contextmanager
 def claim_files(directory: Path) -> Iterator[list[Path]]:
     """All that is kept so far, in files that nobody else changes until the block ends."""
@@ -120,12 +127,16 @@ def replace_lines(file: Path, lines: Sequence[bytes]) -> None:
     if not lines:
         draft.unlink(missing_ok=True)
         file.unlink()
-        return
+    else:
+        write_privately(file, lines, draft)
+
+
+def write_privately(file: Path, lines: Sequence[bytes], draft: Path) -> None:
     with open(draft, "wb", opener=_private) as opened:
         opened.writelines(lines)
         opened.flush()
         os.fsync(opened.fileno())
-    draft.replace(file)
+    rename(draft, file)
 
 
 def _lock(directory: Path) -> filelock.BaseFileLock:

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 
 import lz4.block
@@ -12,13 +13,14 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from collector.otlp.requests import SIGNALS, TRACES, unpack_groups
-from collector.storage.outbox import UNPACKING_ERRORS
+from collector.storage.checksums import is_intact
+from collector.storage.ledgers import unpack_ledger
+from collector.storage.outbox import EMPTY_BODY, UNPACKING_ERRORS, owner_of_entry
 from collector.storage.store import StoreCounters
-from collector.storage.traces import TRACE_ROW_BYTES
-from otel_bridge.assembly.ledger import Ledger
+from collector.storage.traces import TRACE_ROW_BYTES, owner_of_chunk
 from otel_bridge.counters import Reason
 
-_UNDECODABLE = (msgspec.DecodeError, DecodeError, IndexError, *UNPACKING_ERRORS)
+_UNDECODABLE = (msgspec.DecodeError, DecodeError, LookupError, AttributeError, *UNPACKING_ERRORS)
 _decode_lines = msgspec.json.Decoder().decode_lines
 
 
@@ -30,12 +32,15 @@ def repair(sql: sqlite3.Connection, incomplete: set[str]) -> list[str]:
         losses.append("the counters could not be read, so how much was lost is not known")
     counters, found = before or StoreCounters(), StoreCounters()
     _repair_outbox(sql, found)
-    _repair_chunks(sql, found, clock)
+    if rebuilt := _repair_chunks(sql, found, clock):
+        losses.append(f"{rebuilt} traces had to be recognised by their spans")
     if _repair_ledgers(sql, found, incomplete):
         losses.append("some traces are forgotten: their further spans will form new graphs")
-    if _drop_undecodable(sql, "staged", object) or ("staged" in incomplete and counters.kafka.messages):
+    if _drop_undecodable(sql, "staged", "x''", "checksum") or (
+        "staged" in incomplete and counters.kafka.messages
+    ):
         losses.append("up to one batch of each Kafka partition was lost before it was counted")
-    if _drop_undecodable(sql, "inherited", object):
+    if _drop_undecodable(sql, "inherited", "x''", "NULL"):
         losses.append("some Kafka messages that were to be read again will not be")
     _repair_undelivered(sql)
 
@@ -70,10 +75,11 @@ def _repair_outbox(sql: sqlite3.Connection, found: StoreCounters) -> None:
     """A damaged entry is emptied. Its records count in its graph's `records_lost`, like rejected ones."""
     sql.execute("DELETE FROM outbox WHERE typeof(graph_id) != 'text' OR typeof(records) != 'integer'")
     damaged = []
-    for entry, records, size, body in sql.execute("SELECT id, records, size, body FROM outbox"):
+    for entry, graph_id, records, size, _, *others, body, checksum in sql.execute("SELECT * FROM outbox"):
         with suppress(*_UNDECODABLE):
             lines = lz4.block.decompress(body)
-            if len(lines) == size and len(_decode_lines(lines)) == records:
+            is_as_stored = is_intact(owner_of_entry(graph_id, records, size, *others), body, checksum)
+            if is_as_stored and len(lines) == size and len(_decode_lines(lines)) == records:
                 continue
         damaged.append((entry,))
     sql.executemany(
@@ -81,24 +87,29 @@ def _repair_outbox(sql: sqlite3.Connection, found: StoreCounters) -> None:
            ON CONFLICT (graph_id) DO UPDATE SET records = records + excluded.records""",
         damaged,
     )
-    empty = [(lz4.block.compress(b""), entry) for (entry,) in damaged]
-    sql.executemany("UPDATE outbox SET records = 0, size = 0, body = ? WHERE id = ?", empty)
+    empty = [(EMPTY_BODY, entry) for (entry,) in damaged]
+    sql.executemany("UPDATE outbox SET records = 0, size = 0, body = ?, checksum = NULL WHERE id = ?", empty)
     totals = "SELECT coalesce(sum(records), 0), coalesce(sum(length(body)), 0) FROM outbox"
     found.records.waiting, found.records.waiting_bytes = sql.execute(totals).fetchone()
 
 
-def _repair_chunks(sql: sqlite3.Connection, found: StoreCounters, clock: float) -> None:
-    """Drops those that do not decode, and gives a trace that lost its row a new one."""
+def _repair_chunks(sql: sqlite3.Connection, found: StoreCounters, clock: float) -> int:
+    """Drops those that have changed. Gives a trace that lost its row a new one, and returns how many did."""
     spans, sizes, trace_ids, damaged = Counter[int](), Counter[int](), {}, []
-    for chunk, trace, number, body in sql.execute("SELECT id, trace, signal, body FROM chunks"):
+    for chunk, trace, number, body, checksum in sql.execute(
+        "SELECT id, trace, signal, body, checksum FROM chunks"
+    ):
         try:
             signal = SIGNALS[number]
             parse = (Span if signal is TRACES else LogRecord).FromString
             ids = [parse(raw).trace_id for group in unpack_groups(body) for raw in group.items]
-            (trace_ids[trace],) = set(ids)
+            (trace_id,) = set(ids)
+            if not is_intact(owner_of_chunk(trace_id, number), body, checksum):
+                raise ValueError("it has changed")
         except _UNDECODABLE:
             damaged.append((chunk,))
             continue
+        trace_ids[trace] = trace_id
         spans[trace] += len(ids) if signal is TRACES else 0
         sizes[trace] += len(body)
         signal.counters(found).waiting += len(ids)
@@ -109,10 +120,10 @@ def _repair_chunks(sql: sqlite3.Connection, found: StoreCounters, clock: float) 
     sql.execute("DELETE FROM awaited")
     # A row that is zeroed from some point on may have lost its id, or its times.
     sql.executemany("DELETE FROM traces WHERE id = ? AND trace_id != ?", trace_ids.items())
-    sql.executemany(
-        "INSERT OR IGNORE INTO traces VALUES (?1, ?2, ?3, ?3, NULL, NULL, 0, 0, 0)",
+    rebuilt = sql.executemany(
+        "INSERT OR IGNORE INTO traces VALUES (?1, ?2, ?3, ?3, NULL, NULL, 0, 0, 0, '')",
         [(trace, trace_id, clock) for trace, trace_id in trace_ids.items()],
-    )
+    ).rowcount
     waiting = {trace for (trace,) in sql.execute("SELECT id FROM traces WHERE waiting_bytes")} | set(sizes)
     # `refused` carries the loss to the graph's trace-close.
     sql.executemany(
@@ -120,15 +131,18 @@ def _repair_chunks(sql: sqlite3.Connection, found: StoreCounters, clock: float) 
            waiting_bytes = ?2, due = coalesce(due, ?3), forget_at = NULL WHERE id = ?4""",
         [(spans[trace], sizes[trace], clock, trace) for trace in waiting],
     )
+    return max(rebuilt, 0)
 
 
 def _repair_ledgers(sql: sqlite3.Connection, found: StoreCounters, incomplete: set[str]) -> bool:
     """Says whether any was lost. Part of a ledger could give a path out twice, so each is whole or gone."""
-    has_lost_rows = _drop_undecodable(sql, "ledger_rows", object) or "ledger_rows" in incomplete
-    dropped = _drop_undecodable(sql, "ledgers", Ledger)
+    has_lost_rows = _drop_undecodable(sql, "ledger_rows", "key", "checksum") or "ledger_rows" in incomplete
+    dropped = _drop_undecodable(
+        sql, "ledgers", "(SELECT trace_id FROM traces WHERE id = trace)", "checksum", unpack_ledger
+    )
     if has_lost_rows:
         # Whose rows are missing is not known.
-        sql.create_function("is_split", 1, lambda body: msgspec.msgpack.decode(body, type=Ledger).is_split)
+        sql.create_function("is_split", 1, lambda body: unpack_ledger(body).is_split)
         dropped += sql.execute("DELETE FROM ledgers WHERE is_split(body)").rowcount
     sql.execute("DELETE FROM ledgers WHERE trace NOT IN (SELECT id FROM traces)")
     sql.execute("DELETE FROM ledger_rows WHERE trace NOT IN (SELECT trace FROM ledgers)")
@@ -149,13 +163,22 @@ def _repair_undelivered(sql: sqlite3.Connection) -> None:
     )
 
 
-def _drop_undecodable(sql: sqlite3.Connection, table: str, kind: type) -> int:
-    def decodes(body: bytes) -> bool:
+def _drop_undecodable(
+    sql: sqlite3.Connection,
+    table: str,
+    owner: str,
+    checksum: str,
+    decode: Callable[[bytes], object] = msgspec.msgpack.decode,
+) -> int:
+    """`owner` and `checksum` are SQL."""
+
+    def is_sound(owner: bytes, body: bytes, checksum: int | None) -> bool:
         try:
-            msgspec.msgpack.decode(body, type=kind)
+            decode(body)
         except _UNDECODABLE:
             return False
-        return True
+        return is_intact(owner, body, checksum)
 
-    sql.create_function(f"decodes_in_{table}", 1, decodes)
-    return sql.execute(f"DELETE FROM {table} WHERE NOT decodes_in_{table}(CAST(body AS BLOB))").rowcount
+    sql.create_function(f"is_sound_in_{table}", 3, is_sound)
+    row = f"CAST({owner} AS BLOB), CAST(body AS BLOB), {checksum}"
+    return sql.execute(f"DELETE FROM {table} WHERE NOT is_sound_in_{table}({row})").rowcount

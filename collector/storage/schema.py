@@ -88,4 +88,14 @@ MIGRATIONS = [
     UPDATE state SET counters = replace(counters, '"bytes.ledger"', '"ledger_bytes"');
     UPDATE state SET counters = replace(counters, '"intake.commits"', '"request_commits"')
     """,
+    """
+    -- See `checksums.py`. Rows of earlier formats have none, which spares rewriting a full store.
+    ALTER TABLE chunks ADD COLUMN checksum INTEGER;
+    ALTER TABLE ledgers ADD COLUMN checksum INTEGER;
+    ALTER TABLE ledger_rows ADD COLUMN checksum INTEGER;
+    ALTER TABLE outbox ADD COLUMN checksum INTEGER;
+    ALTER TABLE staged ADD COLUMN checksum INTEGER;
+    -- For the trace's ledger, which a worker may have at the time.
+    ALTER TABLE traces ADD COLUMN recovery_salt TEXT NOT NULL DEFAULT ''
+    """,
 ]

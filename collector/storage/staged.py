@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from collector.storage.checksums import checksum
 from collector.storage.store import Store
 
 TopicPartition = tuple[str, int]
@@ -14,12 +15,13 @@ class StagedBatches:
         self.owner: str = store.run("SELECT name FROM identity")[0][0]
 
     def bodies(self) -> list[bytes]:
-        return [body for (body,) in self._store.run("SELECT body FROM staged")]
+        rows = self._store.run("SELECT body, checksum FROM staged")
+        return [self._store.verified("a staged batch", b"", *row) for row in rows]
 
     def add(self, bodies: Iterable[tuple[TopicPartition, bytes]]) -> None:
         with self._store.transaction():
-            rows = [(*partition, body) for partition, body in bodies]
-            self._store.run_many("INSERT INTO staged VALUES (?, ?, ?)", rows)
+            rows = [(*partition, body, checksum(b"", body)) for partition, body in bodies]
+            self._store.run_many("INSERT INTO staged VALUES (?, ?, ?, ?)", rows)
 
     def remove(self, partitions: Iterable[TopicPartition]) -> None:
         self._store.run_many("DELETE FROM staged WHERE topic = ? AND number = ?", partitions)

@@ -12,6 +12,7 @@ from typing import Any, NoReturn, TypeVar
 from msgspec import DecodeError, field
 
 from collector.storage.budget import DiskBudget
+from collector.storage.checksums import is_intact
 from collector.storage.damage import Damaged
 from collector.storage.database import Database
 from collector.storage.locks import FairLock
@@ -46,6 +47,7 @@ class Store:
 
     def __init__(self, directory: Path | None, budget: DiskBudget, *, durable: bool = True) -> None:
         self.directory = directory or Path(tempfile.gettempdir())
+        self.is_scratch = directory is None
         self.budget = budget
         self._lock = FairLock()
         self._database = Database(
@@ -68,6 +70,11 @@ class Store:
         with self._lock:
             self._database.mark_damaged(cause)
         raise Damaged(self.directory / FILE_NAME, cause)
+
+    def verified(self, what: str, owner: bytes, body: bytes, checksum: int | None) -> bytes:
+        if not is_intact(owner, body, checksum):
+            self.mark_damaged(f"{what} is not what was stored")
+        return body
 
     def check(self) -> None:
         """For when what was read makes no sense. Sets `damage` if SQLite finds any."""

@@ -34,7 +34,7 @@ _TRIGGERS = (
 )
 
 
-class Listed(NamedTuple):
+class UndeliveredRow(NamedTuple):
     """A row of `undelivered`."""
 
     topic: str
@@ -60,7 +60,7 @@ class Undelivered:
             self._store.run(trigger)
         self.is_tracking = True
 
-    def add(self, messages: Iterable[Listed]) -> None:
+    def add(self, messages: Iterable[UndeliveredRow]) -> None:
         self._store.run_many("REPLACE INTO undelivered VALUES (?, ?, ?, ?, ?, ?)", messages)
 
     def placed(self, traces: Sequence[tuple[int, int]]) -> None:

@@ -1,21 +1,32 @@
-"""Decides, for one trace, what is placed now, what is closed, and when it is next due."""
+"""Decides, for one trace, what is placed now, what is closed, and when it is next due.
+
+`Assembler._place` is the one path that every span takes.
+"""
 
 import math
-from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import reduce
 
 from otel_bridge.assembly import deadlines
-from otel_bridge.assembly.ledger import Deadline, Ledger
-from otel_bridge.assembly.outbox_entries import Closing, OutboxEntry, outbox_entries
-from otel_bridge.assembly.positions import Positioner
+from otel_bridge.assembly.closing import close_graphs, finished_graphs
+from otel_bridge.assembly.counting import count, count_attempts
+from otel_bridge.assembly.deadlines import Deadline
+from otel_bridge.assembly.judging import judge
+from otel_bridge.assembly.ledger import Ledger
+from otel_bridge.assembly.outbox_entries import OutboxEntry, outbox_entries
+from otel_bridge.assembly.positions import position
+from otel_bridge.assembly.redacting import redact
 from otel_bridge.assembly.rules import Rules
-from otel_bridge.assembly.tree import SYNTHETIC, Tree
+from otel_bridge.assembly.sampling import Circumstances, sample
+from otel_bridge.assembly.tags import RECOVERED_TAG
+from otel_bridge.assembly.tree import build_tree
 from otel_bridge.assembly.waiting import Waiting
+from otel_bridge.assembly.writing import write
 from otel_bridge.counters import Counters, Reason
 from otel_bridge.settings import GraphSettings, WaitSettings
-from otel_bridge.spans import Span
+from otel_bridge.spans import ENDED, Span
+from otel_bridge.statistics.fold import Statistics
 
 # The `now` at which every wait is over: the end of the files, or of the process.
 END_OF_TIME = math.inf
@@ -33,7 +44,8 @@ class Trace:
     orphans_due: float | None = None
     # Too much of it waits: it is placed as it is.
     is_too_large: bool = False
-    # More of its spans wait than `waiting` holds.
+    # Whether `waiting` holds all that waits; and if not, whether the rest has spans or only log records.
+    is_all_read: bool = True
     has_unread_spans: bool = False
 
 
@@ -47,47 +59,75 @@ class Assembler:
         self._settle = 0.0 if in_process else waits.settle
 
     def advance(
-        self, trace: Trace, now: float, counters: Counters, running: Container[str] = ()
+        self,
+        trace: Trace,
+        now: float,
+        counters: Counters,
+        running: Container[str] = (),
+        statistics: Statistics | None = None,
     ) -> list[OutboxEntry]:
         """Places what leads to a root or a placed span, and the rest if its wait is over.
 
         The caller has waited for `settle`. `running` has the ids of spans that this process has
         started and not ended.
         """
-        waiting, ledger = trace.waiting, trace.ledger
-        spans = waiting.take_if_whole() or waiting.take_with_descendants(
-            self._anchored(waiting, ledger, running)
-        )
-        anchored = len(spans)
+        waiting = trace.waiting
+        spans = waiting.take_with_descendants(self._anchored(waiting, trace.ledger, running))
+        may_defer = now < END_OF_TIME and not trace.is_too_large
         # Finding the orphans' deadline reads them all, so an early answer is kept until it passes.
-        is_all_read = ledger.indexed_deadline is None
-        if is_all_read and (trace.orphans_due is None or now >= trace.orphans_due or not waiting.spans):
+        if trace.is_all_read and (trace.orphans_due is None or now >= trace.orphans_due or not waiting.spans):
             trace.orphans_due = self._orphans_due(trace)
             if trace.orphans_due is not None and now >= trace.orphans_due:
                 spans += waiting.take_with_descendants(list(waiting.spans.values()))
-                trace.orphans_due = None
-        trace.due = trace.orphans_due
+                trace.orphans_due, may_defer = None, False
 
-        entries: list[OutboxEntry] = []
-        if spans:
-            has_orphans = len(spans) > anchored
-            tree = Tree(spans, ledger, in_process=self._in_process)
-            positioner = Positioner(tree, waiting, ledger, self._rules, counters)
-            if self._rules.settings.sample_rate < 1 or ledger.is_sampled_out:
-                positioner.sample(has_more=bool(waiting.spans) or trace.has_unread_spans)
-            may_defer = now < END_OF_TIME and not (has_orphans or trace.is_too_large)
-            for number, records in sorted(positioner.run(may_defer=may_defer).items()):
-                graph = ledger.graphs[number]
-                entries += outbox_entries(graph.graph_id, records, not graph.closed)
-            if positioner.deferred:
-                waiting.add_spans(positioner.deferred, ledger, counters)
-                trace.due = trace.orphans_due = self._orphans_due(trace)
-            self._count_conflicts(trace)
+        entries = self._place(spans, trace, may_defer, counters, statistics) if spans else []
+        trace.due = trace.orphans_due
         if not (waiting.spans or trace.has_unread_spans):
-            logs_due = self._expire_logs(trace, now, counters) if is_all_read else None
+            logs_due = self._expire_logs(trace, now, counters) if trace.is_all_read else None
             dues = logs_due, self._close(trace, now, entries, counters)
             trace.due = min((due for due in dues if due is not None), default=None)
         return entries
+
+    def _place(
+        self,
+        spans: list[Span],
+        trace: Trace,
+        may_defer: bool,
+        counters: Counters,
+        statistics: Statistics | None,
+    ) -> list[OutboxEntry]:
+        waiting, ledger, rules = trace.waiting, trace.ledger, self._rules
+        has_loss, has_more = (
+            bool(ledger.refused or waiting.conflicts),
+            bool(waiting.spans) or trace.has_unread_spans,
+        )
+        trace_tags = {RECOVERED_TAG: "true"} if ledger.recovery_salt else {}
+
+        tree = build_tree(spans, ledger, in_process=self._in_process)
+        judged, deferred = judge(tree, waiting, ledger, rules, may_defer=may_defer)
+        dropped, tags = sample(
+            tree, judged, ledger, rules, Circumstances(has_loss, has_more, self._in_process)
+        )
+        positioned = position(tree, judged, dropped, ledger, rules)
+        redacted = redact(positioned, rules, counters)
+        records, completed = write(positioned, redacted, tags, trace_tags, rules, counters)
+        count(positioned, completed, counters)
+        if statistics:
+            count_attempts(positioned, redacted, statistics)
+
+        for each in judged if waiting.logs else ():
+            if each.span.state == ENDED:
+                waiting.take_logs(each.span.span_id)
+        if deferred:
+            waiting.add_spans(deferred, ledger, counters)
+            trace.orphans_due = self._orphans_due(trace)
+        self._count_conflicts(trace)
+        return [
+            entry
+            for number, own in sorted(records.items())
+            for entry in outbox_entries(ledger.graphs[number].graph_id, own, not ledger.graphs[number].closed)
+        ]
 
     def deadline(self, trace: Trace) -> Deadline:
         """When the wait is over for the spans that wait; if there are none, for the first log records."""
@@ -152,29 +192,7 @@ class Assembler:
         if now < trace.last_arrival + self._settle:
             return trace.last_arrival + self._settle
         gives_up_at = trace.last_arrival + self._waits.remember
-        running = {step.attempt.graph for step in ledger.open_steps.values() if not step.is_placeholder}
-        finished = [number for number in ledger.unclosed if number not in running or now >= gives_up_at]
+        finished = ledger.unclosed if now >= gives_up_at else finished_graphs(ledger)
         if finished:
-            self._close_graphs(ledger, finished, entries, counters)
+            close_graphs(ledger, finished, entries, counters)
         return gives_up_at if ledger.unclosed else None
-
-    def _close_graphs(
-        self, ledger: Ledger, numbers: list[int], entries: list[OutboxEntry], counters: Counters
-    ) -> None:
-        never_came: dict[int, int] = defaultdict(int)
-        for span_id, step in ledger.open_steps.items():
-            never_came[step.attempt.graph] += not span_id.startswith(SYNTHETIC)
-        last_entries = {entry.graph_id: entry for entry in entries}
-        for number in numbers:
-            graph = ledger.graphs[number]
-            graph.closed = True
-            if graph.graph_id not in last_entries:
-                last_entries[graph.graph_id] = OutboxEntry(graph.graph_id, b"", 0, True)
-                entries.append(last_entries[graph.graph_id])
-            # A refused span may be one of the missing parents, so the two counts are not added.
-            lost = graph.lost + max(never_came[number], ledger.refused)
-            last_entries[graph.graph_id].closing = Closing(lost, graph.truncated)
-            ledger.refused = 0
-            counters.graphs.closed += 1
-            counters.graphs.missing_spans += never_came[number]
-        ledger.unclosed = [number for number in ledger.unclosed if not ledger.graphs[number].closed]

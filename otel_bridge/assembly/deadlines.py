@@ -1,12 +1,27 @@
 """How long spans wait for a missing parent, and log records for their span."""
 
-from otel_bridge.assembly.ledger import Deadline
+import msgspec
+
 from otel_bridge.assembly.waiting import Waiting
 from otel_bridge.settings import WaitSettings
 from otel_bridge.spans import LogRecord
 
 # Each arrival restarts a wait, but nothing waits longer than this many times its setting.
 MAX_WAIT_FACTOR = 6
+
+
+class Deadline(msgspec.Struct, array_like=True, frozen=True):
+    """After `silence` with no arrival, and at `latest` in any case. It is stored."""
+
+    silence: float
+    latest: float
+
+    def at(self, last_arrival: float) -> float:
+        return min(last_arrival + self.silence, self.latest)
+
+    def earliest(self, other: "Deadline | None") -> "Deadline":
+        other = other or self
+        return Deadline(min(self.silence, other.silence), min(self.latest, other.latest))
 
 
 def of_orphans(waiting: Waiting, waits: WaitSettings, *, in_process: bool) -> Deadline:

@@ -9,6 +9,7 @@ from otel_bridge.assembly.assembler import END_OF_TIME, Assembler, Trace
 from otel_bridge.assembly.ledger import TRACE_ID_TAKEN, Ledger
 from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.assembly.waiting import Waiting
+from otel_bridge.conventions.dialects import logfire
 from otel_bridge.counters import Counters, Reason
 from otel_bridge.spans import ENDED, LogRecord, Span
 
@@ -99,6 +100,10 @@ class MemoryTraces:
         for trace_id, members in by_trace.items():
             trace = self._touch(trace_id, now)
             before = trace.waiting.weight
+            members, logs, stand_ins = logfire.sort_out(members)
+            for meaning in stand_ins:
+                logfire.count_stand_in(meaning, self.counters)
+            trace.waiting.add_logs(logs, trace.ledger, self.counters)
             trace.waiting.add_spans(members, trace.ledger, self.counters)
             self._waiting_weight += trace.waiting.weight - before
             entries += self._advance(trace_id, now, running)
@@ -145,7 +150,17 @@ class MemoryTraces:
         waiting_before, ledger_before = trace.waiting.weight, _weight(trace.ledger)
         if trace.orphans_due is not None and now >= trace.orphans_due:
             self._add_running_parents(trace)
-        entries = self._assembler.advance(trace, now, self.counters, running)
+        waiting_spans, waiting_logs = len(trace.waiting.spans), len(trace.waiting.logs)
+        try:
+            entries = self._assembler.advance(trace, now, self.counters, running)
+        except Exception:
+            # Its ledger may be half changed, so the rest of the trace starts anew. No other trace is lost.
+            self.counters.note_error()
+            self.counters.spans.leave_out(Reason.UNTRANSLATABLE, waiting_spans)
+            self.counters.logs.leave_out(Reason.UNTRANSLATABLE, waiting_logs)
+            ledger = Ledger(true_root_id=TRACE_ID_TAKEN, refused=waiting_spans)
+            entries, trace = [], Trace(ledger=ledger, last_arrival=trace.last_arrival)
+            self._active[trace_id] = trace
         self._waiting_weight += trace.waiting.weight - waiting_before
         if ledger_before > self._max_bytes // 4 and _is_mostly_ended(trace.ledger):
             trace.ledger.forget_ended_spans()

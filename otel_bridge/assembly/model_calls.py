@@ -4,71 +4,68 @@ A span repeats a call if a descendant reports one too, or if another instrumenta
 same counts. A call below a tool is the tool's own, and says nothing about the spans above that.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from otel_bridge.assembly.ledger import Attempt, Call, Ledger, Node
+from otel_bridge.assembly.ledger import Call, Ledger, Node, step_key
 from otel_bridge.assembly.tree import Tree
-from otel_bridge.conventions.entries import Entry
-from otel_bridge.conventions.usage import Report, Usage
+from otel_bridge.conventions.usage import CallReport, Usage
 from otel_bridge.records.canonical import well_formed
-from otel_bridge.records.paths import ORDINAL_DIGITS
-from otel_bridge.redaction.redactor import Redactor
+from otel_bridge.records.paths import lineage
 from otel_bridge.spans import ENDED, Span
 
 # The most that any descendant of a span reports.
 _NOTHING, _MODEL, _USAGE = range(3)
 # Of the calls with equal counts, only the latest are compared, which keeps the cost linear.
 _MAX_EQUAL_CALLS = 64
-_NOWHERE = Attempt(-1, "", 0, None)
+
+
+class ModelCall(NamedTuple):
+    report: CallReport
+    # Its entry in the ledger, if it has tokens.
+    counted: Call | None
+
+
+def position_key(graph: int, path: str) -> str:
+    return f"at {step_key(graph, path)}"
 
 
 class CallFinder:
     """For one placing. `reports` has, by span id, what its spans say."""
 
-    def __init__(self, tree: Tree, ledger: Ledger, reports: Mapping[str, Report]) -> None:
+    def __init__(self, tree: Tree, ledger: Ledger, reports: Mapping[str, CallReport]) -> None:
         self._ledger = ledger
         self._reports = reports
         self._spans = {span.span_id: span for span in tree.spans}
-        self._parents = {
-            span.span_id: span.parent_id if span.span_id in ledger.open_steps else parent_id
-            for span, parent_id in zip(tree.spans, tree.parents, strict=True)
+        self._parents = tree.parents | {
+            s.span_id: s.parent_id for s in tree.spans if s.span_id in ledger.open_steps
         }
-        self._below = dict(ledger.reported_below)
         self._placed_ancestors: dict[str, Node | None] = {}
-        self._was_open = set(ledger.open_steps)
-        for span_id, report in reports.items():
-            if self._spans[span_id].state != ENDED and report.is_tool:
-                ledger.running_tools.add(span_id)
+        # The most that each span's descendants report, beside what the ledger knows of open steps.
+        self._below: dict[str, int] = {}
         for span_id, report in reports.items():
             if self._spans[span_id].state == ENDED and _level(report):
                 self._mark_ancestors(span_id, _level(report))
-        ledger.reported_below = {key: level for key, level in self._below.items() if self._stays_open(key)}
-        ledger.running_tools = set(filter(self._stays_open, ledger.running_tools))
 
-    def notes(self, span: Span, attempt: Attempt, redactor: Redactor) -> Entry:
-        """The `model` and `usage` for the entry of a span that is being completed."""
-        if not (report := self._own_report(span, attempt)):
-            return {}
-        notes: Entry = {"usage": report.usage._asdict()} if report.usage else {}
-        if report.model and (model := redactor.attribute(report.model_key, report.model)):
-            notes["model"] = model
-        return notes
-
-    def usage_of_dropped(self, spans: Iterable[Span]) -> dict[str, Usage]:
-        """By span id, for spans that get no position."""
-        reports = ((span.span_id, self._own_report(span, _NOWHERE)) for span in spans)
-        return {span_id: report.usage for span_id, report in reports if report and report.usage}
-
-    def _own_report(self, span: Span, attempt: Attempt) -> Report | None:
+    def own_call(self, span: Span) -> ModelCall | None:
+        """None if the span made none, or only repeats one."""
         report = self._reports.get(span.span_id)
-        if report is None or self._below.get(span.span_id, _NOTHING) >= _level(report):
+        if report is None or self._reported_below(span.span_id) >= _level(report):
             return None
-        is_new = not report.usage or self._count(span, attempt, report.usage, report.response_id)
-        return report if is_new else None
+        counted = report.usage and self._count(span, report.usage, report.response_id)
+        return ModelCall(report, counted) if counted or not report.usage else None
 
-    def _stays_open(self, span_id: str) -> bool:
-        span = self._spans.get(span_id)
-        return span.state != ENDED if span else span_id in self._ledger.open_steps
+    def remember_open_steps(self) -> None:
+        """Tells the ledger what it must know of them when they end."""
+        for span_id, level in self._below.items():
+            if span_id not in self._spans or self._spans[span_id].state != ENDED:
+                self._ledger.reported_below[span_id] = level
+        for span_id, report in self._reports.items():
+            if report.is_tool and self._spans[span_id].state != ENDED:
+                self._ledger.running_tools.add(span_id)
+
+    def _reported_below(self, span_id: str) -> int:
+        return self._below.get(span_id) or self._ledger.reported_below.get(span_id, _NOTHING)
 
     def _is_tool(self, span_id: str) -> bool:
         report = self._reports.get(span_id)
@@ -76,7 +73,7 @@ class CallFinder:
 
     def _mark_ancestors(self, span_id: str, level: int) -> None:
         for ancestor in self._ancestors(span_id):
-            if self._below.get(ancestor, _NOTHING) >= level:
+            if self._reported_below(ancestor) >= level:
                 return
             self._below[ancestor] = level
             if self._is_tool(ancestor):
@@ -87,17 +84,13 @@ class CallFinder:
         while (span_id := self._parents[span_id]) in self._parents:
             yield span_id
         if node := self._ledger.nodes.get(span_id):
-            above = [
-                (step.attempt.path, step.attempt.number, open_id)
-                for open_id, step in self._ledger.open_steps.items()
-                if step.attempt.graph == node.graph and node.path.startswith(step.attempt.path)
-            ]
-            yield from (open_id for *_, open_id in sorted(above, reverse=True))
+            for path in lineage(node.path):
+                yield from reversed(self._ledger.open_at.get(step_key(node.graph, path), ()))
 
-    def _count(self, span: Span, attempt: Attempt, usage: Usage, response_id: str) -> bool:
+    def _count(self, span: Span, usage: Usage, response_id: str) -> Call | None:
         """Enters a call in the ledger, unless it is there already."""
         if self._is_late_part_of_a_call(span):
-            return False
+            return None
         scope = well_formed(str(span.origin.scope.get("name", "")))
         equals = self._ledger.calls.setdefault(f"{usage.input_tokens} {usage.output_tokens}", [])
         for call in equals:
@@ -105,11 +98,10 @@ class CallFinder:
             # Any one of these also holds for separate calls that happen to have equal counts.
             if has_same_id + _overlap(span, call) + (scope not in call.scopes) >= 2:
                 call.scopes = sorted({*call.scopes, scope})
-                return False
+                return None
         equals.append(Call(span.span_id, span.start_ns, span.end_ns, response_id, [scope]))
         del equals[:-_MAX_EQUAL_CALLS]
-        self._ledger.calls[f"at {attempt.graph} {attempt.path}"] = equals[-1:]
-        return True
+        return equals[-1]
 
     def _is_late_part_of_a_call(self, span: Span) -> bool:
         """Whether an ancestor was completed with these tokens before this span came."""
@@ -118,8 +110,8 @@ class CallFinder:
             return False
         return any(
             call.span_id not in self._spans and _overlap(span, call)
-            for end in range(len(node.path), 0, -ORDINAL_DIGITS)
-            for call in self._ledger.calls.get(f"at {node.graph} {node.path[:end]}", ())
+            for path in lineage(node.path)
+            for call in self._ledger.calls.get(position_key(node.graph, path), ())
         )
 
     def _completed_ancestor(self, span_id: str) -> Node | None:
@@ -129,7 +121,7 @@ class CallFinder:
             known[span_id] = None
             branch.append(span_id)
             span_id = self._parents[span_id]
-            if self._is_tool(span_id) or span_id in self._was_open:
+            if self._is_tool(span_id) or span_id in self._ledger.open_steps:
                 return None
             if span_id not in self._parents:
                 known[span_id] = self._ledger.nodes.get(span_id)
@@ -137,7 +129,7 @@ class CallFinder:
         return known[span_id]
 
 
-def _level(report: Report) -> int:
+def _level(report: CallReport) -> int:
     return _USAGE if report.usage else _MODEL if report.model else _NOTHING
 
 

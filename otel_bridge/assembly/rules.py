@@ -1,12 +1,11 @@
 """The user's settings, made ready to apply to spans."""
 
-from otel_bridge.assembly.plain import plain_placer
-from otel_bridge.assembly.step_writer import StepWriter
-from otel_bridge.conventions.translation import Translator
+from otel_bridge.conventions.shapes import Shapes
+from otel_bridge.redaction.redactor import Redactor
 from otel_bridge.retries.evidence import EvidenceReader
+from otel_bridge.retries.retry_keys import RETRY_KEYS
 from otel_bridge.settings import GraphSettings, Patterns
 from otel_bridge.spans import MISSING, Span
-from otel_bridge.statistics.operations import OperationNamer
 
 _ROUTE_KEYS = ("http.route", "url.path", "http.target")
 
@@ -16,11 +15,9 @@ class Rules:
         # Whether span entries say in words why a span is a retry, or why not.
         self.explains = explains
         self.settings = settings
-        self.translator = Translator(settings)
-        self.steps = StepWriter(settings, self.translator)
-        self.plain = plain_placer(settings, self.translator, self.steps)
-        self.evidence = EvidenceReader(settings, self.translator.shapes)
-        self.operations = OperationNamer(self.translator.redactor)
+        self.shapes = Shapes(settings, RETRY_KEYS.union(settings.retry_counters))
+        self.evidence = EvidenceReader(settings, self.shapes)
+        self.redactor = Redactor(settings)
         self.has_filters = bool(settings.filter_names or settings.filter_scopes)
 
     def filters(self, span: Span) -> bool:

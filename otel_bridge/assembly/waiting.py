@@ -1,24 +1,23 @@
 """The spans and log records of one trace that are not placed yet."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
 from otel_bridge.assembly.ledger import Ledger
-from otel_bridge.conventions.dialects import logfire
 from otel_bridge.conventions.entries import log_entry, span_entry
 from otel_bridge.counters import Counters, Reason
 from otel_bridge.records.canonical import dump
 from otel_bridge.spans import ENDED, LogRecord, Span
 
-_weight, _parent_id = attrgetter("weight"), attrgetter("parent_id")
+_weight, _log_order = attrgetter("weight"), attrgetter("time_ns", "observed_ns", "sequence")
 
 
 class LogKey(NamedTuple):
-    """Orders a span's log records, and is equal only for one that was sent twice."""
+    """Equal only for a record that was sent twice."""
 
-    time_ns: int
-    sequence: int
+    occurrence: int
     text: bytes
 
 
@@ -32,74 +31,34 @@ class Conflict(NamedTuple):
 class Waiting:
     """Indexed by parent, so that taking what is ready costs no more than what is taken."""
 
-    __slots__ = ("_children", "_fresh", "_unindexed", "conflicts", "logs", "spans", "weight")
+    __slots__ = ("_children", "_fresh", "conflicts", "logs", "spans", "weight")
 
     def __init__(self) -> None:
         self.spans: dict[str, Span] = {}
         self.logs: dict[str, dict[LogKey, LogRecord]] = {}
         self.conflicts: set[Conflict] = set()
         self.weight = 0
-        self._children: dict[str, list[str]] = {}
+        # By parent id. It may still list a span that was taken, or replaced by one with another parent.
+        self._children: dict[str, list[str]] = defaultdict(list)
         self._fresh: list[Span] = []
-        # Not yet in `_children`. Most traces come whole, and never need it.
-        self._unindexed: list[Span] = []
 
     def __bool__(self) -> bool:
         return bool(self.spans or self.logs)
 
     def add_spans(self, spans: list[Span], ledger: Ledger, counters: Counters) -> None:
-        by_id = {span.span_id: span for span in spans if logfire.SPAN_TYPE not in span.attributes}
-        if (
-            ledger.is_split
-            or ledger.nodes
-            or len(by_id) < len(spans)
-            or not self.spans.keys().isdisjoint(by_id)
-        ):
-            spans = list(self._admitted(spans, ledger, counters))
-        else:
-            self.spans |= by_id
-        self.weight += sum(map(_weight, spans))
-        self._fresh += spans
-        self._unindexed += spans
-
-    def _admitted(self, spans: list[Span], ledger: Ledger, counters: Counters) -> Iterator[Span]:
-        """Holds and yields those that are new, or better than the one that has their id."""
-        held, nodes = self.spans, ledger.nodes
+        held, nodes, children = self.spans, ledger.nodes, self._children
         for span in spans:
-            if logfire.SPAN_TYPE in span.attributes and span.state == ENDED:
-                meaning = logfire.meaning_of(span)
-                if isinstance(meaning, LogRecord):
-                    counters.spans.leave_out(Reason.LOG_SPAN)
-                    counters.logs.received += 1
-                    self.add_logs([meaning], ledger, counters)
-                    continue
-                if meaning is not span:
-                    counters.spans.leave_out(Reason.START_NOTICE)
-                span = meaning
             span_id = span.span_id
-            if span.state == ENDED and _is_to_be_judged(span_id, ledger):
-                del nodes[span_id], ledger.unended[span_id]
+            if span_id in nodes and not _is_wanted_again(span, ledger, counters):
+                continue
             if span_id in held:
                 if self._better(span, held[span_id], counters) is held[span_id]:
                     continue
                 self.weight -= held[span_id].weight
-            elif span_id in nodes and (span.state != ENDED or span_id not in ledger.open_steps):
-                if span.state == ENDED and span_id in ledger.unended:
-                    counters.spans.leave_out(Reason(ledger.unended.pop(span_id).rpartition(".")[2]))
-                elif span.state == ENDED:
-                    counters.spans.duplicate += 1
-                elif span_id in ledger.open_steps:
-                    ledger.open_steps[span_id].is_placeholder = False
-                continue
             held[span_id] = span
-            yield span
-
-    def _index(self) -> dict[str, list[str]]:
-        """The ids of each parent's children."""
-        for span in self._unindexed:
-            self._children.setdefault(span.parent_id, []).append(span.span_id)
-        self._unindexed = []
-        return self._children
+            children[span.parent_id].append(span_id)
+            self._fresh.append(span)
+            self.weight += span.weight
 
     def _better(self, span: Span, rival: Span, counters: Counters) -> Span:
         """One of two spans with one id. The choice does not depend on which came first."""
@@ -126,17 +85,24 @@ class Waiting:
                 )
             else:
                 records = self.logs.setdefault(log.span_id, {})
-                if records.setdefault(LogKey(log.time_ns, log.sequence, dump(log_entry(log))), log) is log:
-                    self.weight += log.weight
-                else:
+                key = LogKey(log.occurrence, dump([log_entry(log), log.observed_ns]))
+                if twin := records.get(key):
                     counters.logs.duplicate += 1
+                    # A large trace's chunks are not read in the order in which they came.
+                    records[key] = min(twin, log, key=attrgetter("sequence"))
+                else:
+                    records[key] = log
+                    self.weight += log.weight
 
     def logs_of(self, span_id: str) -> list[LogRecord]:
-        return [log for _, log in sorted(self.logs.get(span_id, {}).items())]
+        """In order of time; then of when they were observed; then as they were sent."""
+        if span_id not in self.logs:
+            return []
+        order = sorted(self.logs[span_id].items(), key=lambda each: (*_log_order(each[1]), each[0]))
+        return [log for _, log in order]
 
     def take_logs(self, span_id: str) -> list[LogRecord]:
-        records = self.logs_of(span_id)
-        self.logs.pop(span_id, None)
+        records = list(self.logs.pop(span_id, {}).values())
         self.weight -= sum(log.weight for log in records)
         return records
 
@@ -145,22 +111,11 @@ class Waiting:
         fresh, self._fresh = self._fresh, []
         return [span for span in fresh if self.spans.get(span.span_id) is span]
 
-    def take_if_whole(self) -> list[Span]:
-        """All the spans, if they are new, have a root and lack no parent; otherwise none."""
-        held = self.spans
-        if len(self._fresh) != len(held) or set(map(_parent_id, held.values())).difference(held) != {""}:
-            return []
-        taken = list(held.values())
-        self.spans, self._children, self._fresh, self._unindexed = {}, {}, [], []
-        self.weight -= sum(map(_weight, taken))
-        return taken
-
     def take_with_descendants(self, tops: Iterable[Span]) -> list[Span]:
-        held, children = self.spans, self._index()
+        held, children = self.spans, self._children
         taken = [held.pop(top.span_id) for top in tops]
         for span in taken:
             for child_id in children.pop(span.span_id, ()):
-                # The index may still list a span that was taken, or replaced by one with another parent.
                 if child_id in held and held[child_id].parent_id == span.span_id:
                     taken.append(held.pop(child_id))
         self.weight -= sum(map(_weight, taken))
@@ -178,13 +133,31 @@ class Waiting:
         ]
         found = set(pending)
         while pending:
-            children = set(self._index().get(pending.pop(), ())) - found
+            children = set(self._children.get(pending.pop(), ())) - found
             found |= children
             pending += children
         return found
 
     def orphans(self) -> list[Span]:
         return [span for span in self.spans.values() if span.parent_id not in self.spans]
+
+
+def _is_wanted_again(span: Span, ledger: Ledger, counters: Counters) -> bool:
+    """For a span that the ledger knows. If it is not wanted, it is counted here."""
+    span_id = span.span_id
+    if span.state != ENDED:
+        if span_id in ledger.open_steps:
+            ledger.open_steps[span_id].is_placeholder = False
+    elif span_id in ledger.open_steps:
+        return True
+    elif _is_to_be_judged(span_id, ledger):
+        del ledger.nodes[span_id], ledger.unended[span_id]
+        return True
+    elif span_id in ledger.unended:
+        counters.spans.leave_out(Reason(ledger.unended.pop(span_id).rpartition(".")[2]))
+    else:
+        counters.spans.duplicate += 1
+    return False
 
 
 def _is_to_be_judged(span_id: str, ledger: Ledger) -> bool:

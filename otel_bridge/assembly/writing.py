@@ -1,90 +1,149 @@
-"""Writes the records of a span that has its position."""
+"""Stage 7, writing. Positioned, redacted spans in; their records out."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping
 
-from otel_bridge.assembly.ledger import Attempt, Graph, Ledger
+from msgspec import UNSET
+
+from otel_bridge.assembly.ledger import Graph
+from otel_bridge.assembly.positions import Positioned
+from otel_bridge.assembly.redacting import Redacted
 from otel_bridge.assembly.rules import Rules
+from otel_bridge.assembly.sampling import Tags
+from otel_bridge.assembly.tags import graph_tags
 from otel_bridge.assembly.times import LONGEST_US, sound
-from otel_bridge.assembly.tree import MISSING_NAME, SYNTHETIC
-from otel_bridge.conventions.entries import Entry
-from otel_bridge.conventions.shapes import Shape
-from otel_bridge.conventions.translation import step_name
-from otel_bridge.counters import Counters, Reason
-from otel_bridge.records.kinds import StepOpen, as_line
-from otel_bridge.spans import MISSING, LogRecord, Span
+from otel_bridge.conventions.entries import Entry, entries_of, span_entry
+from otel_bridge.conventions.slots import input_and_output
+from otel_bridge.conventions.status import error_of
+from otel_bridge.counters import Counters
+from otel_bridge.records.canonical import pick, quote
+from otel_bridge.records.kinds import Handle, Record, Slot, Step, StepOpen, Value, step_name, trace_open
+from otel_bridge.records.values import capture, capture_logs
+from otel_bridge.retries.matching import WHY
+from otel_bridge.spans import ERROR, Attempt
+
+# 80 bits of a content id tell a graph's values apart.
+_REMEMBERED_DIGITS = 20
+_SLOTS: tuple[Slot, ...] = ("input", "output", "error")
 
 
-class Writer:
-    def __init__(
-        self, ledger: Ledger, rules: Rules, records: dict[int, list[bytes]], counters: Counters
-    ) -> None:
-        self._graphs = ledger.graphs
-        self._redactor = rules.translator.redactor
-        self._write_step = rules.steps.write
-        self._records = records
-        self._counters = counters
-        self.steps_written = 0
+def write(
+    positioned: list[Positioned],
+    redacted: dict[str, Redacted],
+    tags: Mapping[str, Tags],
+    trace_tags: Tags,
+    rules: Rules,
+    counters: Counters,
+) -> tuple[dict[int, list[Record]], set[str]]:
+    """The records by graph number, and the ids of the spans that were completed.
 
-    def announce(self, span: Span, attempt: Attempt) -> str:
-        """Writes a `step-open`, and returns its name."""
-        graph = self._graphs[attempt.graph]
-        name = MISSING_NAME if span.state == MISSING else step_name(self._redactor.text(span.name))
-        if span.state == MISSING and graph.closed and not span.span_id.startswith(SYNTHETIC):
-            self._counters.graphs.late_loss += 1
+    `tags` are for the graph that each span starts, and `trace_tags` for all of them.
+    """
+    records, completed = defaultdict[int, list[Record]](list), set()
+    for each in positioned:
+        span, at, graph = each.judged.span, each.attempt, each.graph
+        if not (at and graph):
+            continue
+        own = records[at.graph]
+        if each.family:
+            all_tags = graph_tags(span, each.family, rules) | tags.get(span.span_id, {})
+            own.append(trace_open(graph.graph_id, graph.zero_us // 1000, all_tags | trace_tags))
+        if span.span_id in redacted:
+            try:
+                own += _step(each, at, graph, redacted[span.span_id], rules)
+                completed.add(span.span_id)
+                continue
+            except Exception:
+                counters.note_error()
+        # A span that cannot be written stays open, so that its children have their parent.
         started_us = sound(span.start_ns // 1000 - graph.zero_us)
-        position = graph.graph_id, attempt.path, attempt.number
-        record = StepOpen(*position, name, started_us, attempt.declared, attempt.parent_name)
-        self._records[attempt.graph].append(as_line(record))
-        return name
-
-    def complete(
-        self,
-        span: Span,
-        shape: Shape,
-        logs: Sequence[LogRecord],
-        failed: bool,
-        with_resource: bool,
-        attempt: Attempt,
-        notes: Entry,
-    ) -> str:
-        """Writes a `step`, and returns its name. `notes` join the span entry."""
-        graph = self._graphs[attempt.graph]
-        started_us = span.start_ns // 1000 - graph.zero_us
-        duration_us = (span.end_ns - span.start_ns) // 1000
-        if not (0 <= started_us <= LONGEST_US and 0 <= duration_us <= LONGEST_US):
-            notes |= {"start_time_unix_nano": span.start_ns, "end_time_unix_nano": span.end_ns}
-            # With no start, the time since 1970 is not a duration.
-            started_us, duration_us = sound(started_us), sound(duration_us) if span.start_ns else 0
-        if attempt.evidence_name:
-            notes["retry_evidence"] = attempt.evidence_name
-        lines = self._records[attempt.graph]
-        try:
-            name = self._write_step(
-                span,
-                shape,
-                logs,
-                failed,
-                notes,
-                with_resource,
-                attempt,
+        own.append(
+            StepOpen(
+                graph.graph_id,
+                at.path,
+                at.number,
+                each.name,
                 started_us,
-                duration_us,
-                graph,
-                lines,
+                at.declared,
+                at.parent_name or UNSET,
             )
-        except Exception as error:
-            self._counters.error = error
-            self._counters.spans.leave_out(Reason.UNTRANSLATABLE)
-            self._counters.logs.leave_out(Reason.UNTRANSLATABLE, len(logs))
-            self.count_loss(graph)
-            return self.announce(span, attempt)
-        self.steps_written += 1
-        if attempt.number:
-            self._counters.graphs.retries += 1
-        if logs:
-            self._counters.logs.placed += len(logs)
-        return name
+        )
+    return records, completed
 
-    def count_loss(self, graph: Graph) -> None:
-        graph.lost += 1
-        self._counters.graphs.late_loss += graph.closed
+
+def _step(
+    positioned: Positioned, at: Attempt, graph: Graph, redacted: Redacted, rules: Rules
+) -> list[Record]:
+    """The `step`, after the values that it is the first of its graph to use."""
+    span, settings = redacted.span, rules.settings
+    entries = entries_of(span, redacted.logs) if span.events or redacted.logs else ()
+    if settings.capture_content:
+        asked, answered, rest = input_and_output(span.attributes, redacted.shape, entries, rules.shapes)
+    else:
+        asked, answered, rest = None, None, tuple(span.attributes)
+    error = error_of(span, entries) if positioned.judged.failed else None
+    entry = span_entry(span, pick(rest, span.attributes), positioned.with_resource)
+    _add_notes(entry, positioned, at, redacted, rules)
+
+    started_us, duration_us = span.start_ns // 1000 - graph.zero_us, (span.end_ns - span.start_ns) // 1000
+    if not (0 <= started_us <= LONGEST_US and 0 <= duration_us <= LONGEST_US):
+        entry |= {"start_time_unix_nano": span.start_ns, "end_time_unix_nano": span.end_ns}
+        # With no start, the time since 1970 is not a duration.
+        started_us, duration_us = sound(started_us), sound(duration_us) if span.start_ns else 0
+
+    graph_id, limit = graph.graph_id, settings.max_slot
+    records: list[Record] = []
+    slots: dict[Slot, Handle] = {}
+    unsent = []
+    for slot, value in zip(_SLOTS, (asked, answered, error), strict=True):
+        if value is not None:
+            handle, text = capture(value, limit)
+            slots[slot], key = handle, handle.content_id[:_REMEMBERED_DIGITS]
+            if handle.encoding != "json":
+                key += handle.encoding  # The same bytes may come as JSON, text or base64.
+            if key not in graph.values and key not in unsent:
+                unsent.append(key)
+                records.append(Value(graph_id, handle.content_id, handle.encoding, quote(text)))
+    # The logs slot holds the span's id, so it is never sent twice.
+    handle, text = capture_logs([entry, *entries], limit)
+    slots["logs"] = handle
+    records.append(Value(graph_id, handle.content_id, handle.encoding, quote(text)))
+    graph.values.update(unsent)
+    records.append(
+        Step(
+            graph_id,
+            at.path,
+            at.number,
+            positioned.name,
+            started_us,
+            duration_us,
+            "error" if error else "ok",
+            at.declared,
+            at.number > 0,
+            slots,
+            at.parent_name or UNSET,
+            step_name(error["type"]) if error else UNSET,
+        )
+    )
+    return records
+
+
+def _add_notes(entry: Entry, positioned: Positioned, at: Attempt, redacted: Redacted, rules: Rules) -> None:
+    """What the span entry says beyond the span's own fields."""
+    span, judged = redacted.span, positioned.judged
+    if span.status == ERROR and not judged.failed:
+        entry["status"] = "error"  # The record's status is not the span's, so the entry keeps that.
+    if span.name != positioned.name and span.name:
+        entry["name"] = span.name
+    if at.evidence_name:
+        entry["retry_evidence"] = at.evidence_name
+    if judged.retry and judged.retry.hidden:
+        entry["hidden_retries"] = judged.retry.hidden
+    if rules.explains and judged.retry and judged.retry.match.why:
+        entry[WHY] = judged.retry.match.why
+    elif rules.explains and at.number:
+        entry[WHY] = f"{at.evidence_name}, judged while it was running"
+    if judged.call and judged.call.report.usage:
+        entry["usage"] = judged.call.report.usage._asdict()
+    if redacted.model:
+        entry["model"] = redacted.model

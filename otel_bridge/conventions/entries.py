@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
-from otel_bridge.spans import KIND_NAMES, OK, Attributes, LogRecord, Origin, Span
+from otel_bridge.spans import KIND_NAMES, OK, Attributes, LogRecord, Span
 
 Entry = dict[str, Any]
 
@@ -12,19 +12,15 @@ _time = itemgetter("time_unix_nano")
 
 
 def span_entry(span: Span, attributes: Attributes, with_resource: bool) -> Entry:
-    return {
+    origin = span.origin
+    entry: Entry = {
         "attributes": attributes,
+        "kind": KIND_NAMES.get(span.kind, span.kind),
         "parent_span_id": span.parent_id or None,
         "span_id": span.span_id,
         "trace_id": span.trace_id,
-        **shared_members(span.origin, span.kind, with_resource),
-        **own_members(span),
+        "type": "span",
     }
-
-
-def shared_members(origin: Origin, kind: int, with_resource: bool) -> Entry:
-    """The members of a span entry that many spans have in common."""
-    entry: Entry = {"kind": KIND_NAMES.get(kind, kind), "type": "span"}
     if origin.scope:
         entry["scope"] = origin.scope
     if origin.service is not None:
@@ -32,12 +28,6 @@ def shared_members(origin: Origin, kind: int, with_resource: bool) -> Entry:
     if with_resource:
         entry["resource"] = origin.resource
         entry |= origin.resource_details
-    return entry
-
-
-def own_members(span: Span) -> Entry:
-    """Those that most spans lack. `native/steps.pxi` asks for them only if one of these fields is set."""
-    entry: Entry = {}
     if span.status == OK:
         entry["status"] = "ok"
     if span.status_message:

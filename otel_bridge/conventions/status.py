@@ -35,7 +35,7 @@ _CODE_KEYS = ("db.response.status_code", "error.code", "rpc.jsonrpc.error_code",
 _MESSAGE_KEYS = ("error.message", "langfuse.observation.status_message")
 _RETRY_REASON = re.compile(r"\bretry[._]reason\Z")
 _CLASS_IN_MESSAGE = re.compile(r"([\w.$]{0,200}(?:Error|Exception))[:(]")
-_SAYS_NOTHING = re.compile(
+_VAGUE_CLASS = re.compile(
     r"(?:builtins\.|java\.lang\.|System\.)?(?:Error|Exception)|_OTHER|\*(?:errors|fmt)\..*|-"
 )
 
@@ -86,7 +86,7 @@ _FAILURE_SIGNS: dict[str, Callable[[Any, int], bool]] = {
 class StatusReader:
     """For the spans that have one set of attribute keys."""
 
-    __slots__ = ("_rules", "_signs", "has_signs", "reads_attributes")
+    __slots__ = ("_rules", "_signs", "has_signs")
 
     def __init__(self, keys: Collection[str], rules: Sequence[StatusRule]) -> None:
         signs = (
@@ -95,8 +95,6 @@ class StatusReader:
         self._signs = tuple((key, sign) for key, sign in signs if sign)
         self._rules = rules
         self.has_signs = bool(self._signs)
-        # Otherwise a span with no status and no events has not failed.
-        self.reads_attributes = bool(self._signs or rules)
 
     def failed(self, span: Span) -> bool:
         if self._rules and (rule := self.rule_for(span)):
@@ -165,7 +163,7 @@ def error_of(span: Span, entries: Sequence[dict[str, Any]]) -> dict[str, str]:
 def _error_class(span: Span, exception: Attributes) -> str:
     attributes = span.attributes
     raised = exception.get("exception.type")
-    if type(raised) is str and raised and not _SAYS_NOTHING.fullmatch(raised):
+    if type(raised) is str and raised and not _VAGUE_CLASS.fullmatch(raised):
         return raised
     status, rpc = http_status(attributes), rpc_status(attributes)
     in_message = _CLASS_IN_MESSAGE.match(span.status_message)
@@ -178,6 +176,6 @@ def _error_class(span: Span, exception: Attributes) -> str:
         in_message and in_message[1],
     )
     names = [as_text(source) for source in sources if source]
-    return next((name for name in names if not _SAYS_NOTHING.fullmatch(name)), None) or next(
+    return next((name for name in names if not _VAGUE_CLASS.fullmatch(name)), None) or next(
         (name for name in names if name != "-"), "Error"
     )

@@ -57,7 +57,7 @@ class Usage(NamedTuple):
     output_tokens: int
 
 
-class Report(NamedTuple):
+class CallReport(NamedTuple):
     """What a span says of a model call, which may be its own or a descendant's."""
 
     model: str
@@ -72,7 +72,7 @@ def may_report(keys: Collection[str]) -> bool:
     return not _KEYS.isdisjoint(keys) or any(map(_COUNT_KEY.match, keys))
 
 
-def report_of(span: Span, logs: Sequence[LogRecord], has_own_keys: bool) -> Report | None:
+def report_of(span: Span, logs: Sequence[LogRecord], has_own_keys: bool) -> CallReport | None:
     """`has_own_keys` is what `may_report` says of the span's attributes."""
     attributes = span.attributes
     for fields in _fields_of(span, logs):
@@ -102,7 +102,7 @@ def report_of(span: Span, logs: Sequence[LogRecord], has_own_keys: bool) -> Repo
         model = ""
     if not (model or usage or is_tool):
         return None
-    return Report(model, model_key, usage, _text(_first(attributes, _RESPONSE_ID_KEYS)), is_tool)
+    return CallReport(model, model_key, usage, _text(_first(attributes, _RESPONSE_ID_KEYS)), is_tool)
 
 
 def _fields_of(span: Span, logs: Sequence[LogRecord]) -> Iterator[Attributes]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from opentelemetry import context
 
+from otel_bridge.backoff import Patience
 from otel_bridge.delivery.attribution import send_batch
 from otel_bridge.delivery.outbox import EntryInfo, Outbox, Verdict
 from otel_bridge.delivery.protocol import SENDER_THREAD, Backend, Unanswered
@@ -16,6 +17,7 @@ from otel_bridge.log import ThrottledLog
 from otel_bridge.settings import DeliverySettings
 
 _ENTRIES_PER_PAGE = 256
+_POLL_SECONDS = 0.2
 
 
 class Dispatcher:
@@ -76,6 +78,18 @@ class Dispatcher:
             return
         if not self.wait_until(lambda: done() or bool(self.trouble), deadline - time.monotonic()):
             self._timed_out_at_successes = self.successes
+
+    def wait_patiently(self, done: Callable[[], bool], give_up_after: float) -> str | None:
+        """Returns None once `done`, or the last failure if nothing succeeded for `give_up_after` seconds."""
+        patience, successes = Patience(give_up_after), self.successes
+        while not self.wait_until(done, _POLL_SECONDS):
+            if self.successes > successes:
+                successes = self.successes
+                patience.renew()
+            # A slow request is not a failure until its own timeout.
+            elif (failure := self.trouble) and patience.is_over:
+                return failure
+        return None
 
     def drain(self, timeout: float) -> bool:
         """Waits for an empty outbox."""

@@ -6,20 +6,25 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple, Protocol
 
+import msgspec
+
 from otel_bridge.assembly.outbox_entries import Closing, OutboxEntry
 from otel_bridge.counters import RecordCounters
-from otel_bridge.records.kinds import TraceClose, as_line
 
 _BYTES_PER_ENTRY = 300
 
 
-class EntryInfo(NamedTuple):
+class EntryInfo(msgspec.Struct, gc=False):
     """What is known of an entry without reading it."""
 
     id: int
     graph_id: str
     records: int
     size: int
+    counts_loss: bool = False
+    closing: Closing | None = None
+    # What it takes where it is kept.
+    weight: int = 0
 
 
 class Rejected(NamedTuple):
@@ -72,8 +77,22 @@ class Outbox(Protocol):
         """Removes answered entries. One that closes its graph keeps its id and becomes the `trace-close`."""
 
 
-def trace_close(graph_id: str, closing: Closing, rejected: int) -> bytes:
-    return as_line(TraceClose(graph_id, closing.lost + rejected, closing.truncated))
+def closes_after(batch: Sequence[EntryInfo], verdict: Verdict, rejections: Counter[str]) -> dict[int, bytes]:
+    """By entry, the `trace-close` of each graph that the batch ends. It counts what the backend rejected.
+
+    `rejections` has those so far, by graph, and is brought up to date.
+    """
+    losses, closes = verdict.by_entry(), {}
+    for info in batch:
+        if info.counts_loss and info.id in losses:
+            rejections[info.graph_id] += losses[info.id]
+        if info.closing:
+            closes[info.id] = info.closing.record(info.graph_id, rejections.pop(info.graph_id, 0))
+    return closes
+
+
+def entries_after(infos: dict[int, EntryInfo], after: int, limit: int) -> list[EntryInfo]:
+    return list(islice((info for info in infos.values() if info.id > after), limit))
 
 
 def count_queued(counters: RecordCounters, records: int) -> None:
@@ -94,7 +113,8 @@ class MemoryOutbox:
         self.weight = 0
         self.last_id = 0
         self._lock = threading.Lock()
-        self._entries: dict[int, OutboxEntry] = {}
+        self._infos: dict[int, EntryInfo] = {}
+        self._bodies: dict[int, bytes] = {}
         self._rejections: Counter[str] = Counter()
 
     def add(self, entries: Iterable[OutboxEntry]) -> None:
@@ -105,32 +125,30 @@ class MemoryOutbox:
 
     def holds_any(self, ids: range) -> bool:
         with self._lock:
-            return any(entry_id in ids for entry_id in reversed(self._entries))
+            return any(entry_id in ids for entry_id in reversed(self._infos))
 
     def oldest(self, after: int, limit: int) -> Sequence[EntryInfo]:
         with self._lock:
-            later = ((key, entry) for key, entry in self._entries.items() if key > after)
-            return [EntryInfo(key, e.graph_id, e.count, len(e.body)) for key, e in islice(later, limit)]
+            return entries_after(self._infos, after, limit)
 
     def read(self, batch: Sequence[EntryInfo]) -> bytes:
-        return b"".join([self._entries[info.id].body for info in batch])
+        return b"".join([self._bodies[info.id] for info in batch])
 
     def acknowledge(self, batch: Sequence[EntryInfo], verdict: Verdict) -> None:
         with self._lock:
             count_answered(self.counters, batch, verdict.total)
-            for entry_id, number in verdict.by_entry().items():
-                if (entry := self._entries[entry_id]).counts_loss:
-                    self._rejections[entry.graph_id] += number
+            closes = closes_after(batch, verdict, self._rejections)
             for info in batch:
-                entry = self._entries[info.id]
-                self.weight -= len(entry.body) + _BYTES_PER_ENTRY
-                if entry.closing:
-                    body = trace_close(entry.graph_id, entry.closing, self._rejections.pop(entry.graph_id, 0))
-                    self._keep(info.id, OutboxEntry(entry.graph_id, body, 1, False))
+                self.weight -= info.weight
+                if info.id in closes:
+                    self._keep(info.id, OutboxEntry(info.graph_id, closes[info.id], 1, False))
                 else:
-                    del self._entries[info.id]
+                    del self._infos[info.id], self._bodies[info.id]
 
     def _keep(self, entry_id: int, entry: OutboxEntry) -> None:
-        self._entries[entry_id] = entry
-        self.weight += len(entry.body) + _BYTES_PER_ENTRY
+        size = len(entry.body)
+        info = EntryInfo(entry_id, entry.graph_id, entry.count, size, entry.counts_loss, entry.closing)
+        info.weight = size + _BYTES_PER_ENTRY
+        self._infos[entry_id], self._bodies[entry_id] = info, entry.body
+        self.weight += info.weight
         count_queued(self.counters, entry.count)

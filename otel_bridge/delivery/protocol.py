@@ -52,7 +52,7 @@ class Unanswered(BridgeError):
         self.may_be_content = may_be_content
 
 
-class Refused(Unanswered):
+class BatchRefused(Unanswered):
     """The server refused the batch as a whole, as too large or malformed."""
 
 
@@ -215,7 +215,7 @@ class Backend:
         message = "; ".join(filter(None, (f"it answered {status}", detail, _HINTS.get(status))))
         # A page with a 400 comes from a proxy that has not read the records.
         is_refusal = status == 413 or (status in (400, 422) and not reply.is_html)
-        return (Refused if is_refusal else Unanswered)(
+        return (BatchRefused if is_refusal else Unanswered)(
             message,
             status=status,
             retry_after=retry_after_seconds(reply.headers.get("retry-after", ""), time.time()),

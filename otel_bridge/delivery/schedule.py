@@ -1,10 +1,10 @@
 """Chooses the next batch, and the backoff after a failure. No I/O; time is an argument."""
 
 import math
-import random
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from otel_bridge.backoff import pause_after
 from otel_bridge.delivery.outbox import EntryInfo
 from otel_bridge.delivery.protocol import Unanswered
 from otel_bridge.settings import DeliverySettings
@@ -102,5 +102,4 @@ class Schedule:
         self._retries = {key: s._replace(not_before=-math.inf) for key, s in self._retries.items()}
 
     def _backoff(self, failures: int) -> float:
-        longest = min(self._settings.max_backoff, _FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 20))
-        return random.uniform(longest / 2, longest)
+        return pause_after(failures, _FIRST_BACKOFF_SECONDS, self._settings.max_backoff)

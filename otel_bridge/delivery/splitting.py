@@ -2,7 +2,7 @@
 
 import contextlib
 
-from otel_bridge.delivery.protocol import Backend, Refused, Unanswered
+from otel_bridge.delivery.protocol import Backend, BatchRefused, Unanswered
 from otel_bridge.delivery.receipts import Receipt, Rejection
 from otel_bridge.settings import DeliverySettings
 
@@ -27,7 +27,7 @@ class BatchSplitter:
             return self._send_halves(lines, count)
         try:
             return self._post(lines, count)
-        except Refused as refusal:
+        except BatchRefused as refusal:
             if count > 1 and refusal.status == 413:
                 self.max_bytes = max(_MIN_BATCH_BYTES, min(self.max_bytes, len(lines) // 2))
             try:
@@ -54,15 +54,15 @@ class BatchSplitter:
         self._probe = lines[lines.rfind(b"\n", 0, -1) + 1 :]
         return receipt
 
-    def _find_probe(self, lines: bytes, refusal: Refused) -> None:
+    def _find_probe(self, lines: bytes, refusal: BatchRefused) -> None:
         """An empty batch would not do: a server may take that and nothing else."""
         for record in lines.split(b"\n", _PROBE_TRIES)[:-1]:
-            with contextlib.suppress(Refused):
+            with contextlib.suppress(BatchRefused):
                 self._post(record + b"\n", 1)
                 return
         raise _refuses_everything(refusal)
 
-    def _confirm_rejection(self, record: bytes, refusal: Refused) -> Receipt:
+    def _confirm_rejection(self, record: bytes, refusal: BatchRefused) -> Receipt:
         """Blames a record only if it is refused between two requests that the server takes.
 
         A server that refuses everything, for a while or for good, must not cost us the records.
@@ -70,16 +70,16 @@ class BatchSplitter:
         self._prove_server_works(refusal)
         try:
             return self._post(record, 1)
-        except Refused as again:
+        except BatchRefused as again:
             self._prove_server_works(again)
             return Receipt([Rejection(0, "too_large" if again.status == 413 else "bad_request", str(again))])
 
-    def _prove_server_works(self, refusal: Refused) -> None:
+    def _prove_server_works(self, refusal: BatchRefused) -> None:
         try:
             self._backend.post(self._probe, 1)
-        except Refused:
+        except BatchRefused:
             raise _refuses_everything(refusal) from None
 
 
-def _refuses_everything(refusal: Refused) -> Unanswered:
+def _refuses_everything(refusal: BatchRefused) -> Unanswered:
     return Unanswered(f"{refusal}, whatever is sent", status=refusal.status, may_be_content=True)

@@ -15,13 +15,9 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memchr, memcmp, memcpy, strlen, strncmp
 
-import hashlib
-import sys
-
 import msgspec
 
 cdef object Raw = msgspec.Raw
-cdef object sha256 = hashlib.sha256
 
 cdef extern from "Python.h":
     const char* PyUnicode_AsUTF8AndSize(object text, Py_ssize_t* size) except NULL
@@ -43,6 +39,3 @@ include "protobuf.pxi"
 include "json.pxi"
 include "rewrite.pxi"
 include "search.pxi"
-include "fields.pxi"
-include "steps.pxi"
-include "plain.pxi"

@@ -4,8 +4,6 @@ cdef struct Buffer:
     char* data
     Py_ssize_t size
     Py_ssize_t capacity
-    # Python wrote some of it, perhaps bytes as base64.
-    bint has_fallback
     # Most values are small, and fit here.
     char first[8192]
 
@@ -21,7 +19,7 @@ cdef const char* SHORT_ESCAPES = b"uuuuuuuubtnufruuuuuuuuuuuuuuuuuu"
 
 
 cdef inline void begin(Buffer* out) noexcept:
-    out.data, out.size, out.capacity, out.has_fallback = out.first, 0, sizeof(out.first), False
+    out.data, out.size, out.capacity = out.first, 0, sizeof(out.first)
 
 
 cdef inline void release(Buffer* out) noexcept:
@@ -144,10 +142,6 @@ cdef inline bint comes_before(Member* one, Member* other) noexcept:
     return order < 0 or (order == 0 and one.size < other.size)
 
 
-cdef inline int put_bytes(Buffer* out, bytes text) except -1:
-    return put(out, PyBytes_AS_STRING(text), len(text))
-
-
 cdef int put_value(Buffer* out, object value, object fallback, int depth) except -1:
     cdef int overflow = 0
     cdef long long integer
@@ -183,8 +177,8 @@ cdef int put_value(Buffer* out, object value, object fallback, int depth) except
 
 
 cdef int put_in_python(Buffer* out, object value, object fallback) except -1:
-    out.has_fallback = True
-    return put_bytes(out, fallback(value))
+    cdef bytes text = fallback(value)
+    return put(out, PyBytes_AS_STRING(text), len(text))
 
 
 cdef int put_raw(Buffer* out, object value) except -1:

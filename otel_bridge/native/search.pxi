@@ -1,4 +1,4 @@
-# Looks for many words in one pass, in any ASCII case. `conventions/signs.py` says what a final `$` means.
+# Looks for many words in one pass, in any ASCII case. `redaction/signs.py` says what a final `$` means.
 
 cdef struct Word:
     Bytes letters

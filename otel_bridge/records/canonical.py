@@ -90,8 +90,8 @@ def survey_in_python(members: dict[Any, Any]) -> tuple[int, list[Any]]:
 dump = speedups.JsonWriter(dump_in_python).dump if IS_BUILT else dump_in_python
 pick = speedups.pick if IS_BUILT else pick_in_python
 survey = speedups.survey if IS_BUILT else survey_in_python
-# UTF-8 as something that msgspec writes as a JSON string.
-quote: Callable[[bytes], str | msgspec.Raw] = speedups.quote if IS_BUILT else bytes.decode
+# UTF-8 as text, or as something that msgspec writes as that text, and is good for nothing else.
+quote: Callable[[bytes], Any] = speedups.quote if IS_BUILT else bytes.decode
 # A short cut to what `dump(parse(text))` gives for an object or array; None where there is none.
 rewrite: Callable[[str], msgspec.Raw | None] = speedups.rewrite if IS_BUILT else lambda _: None
 

@@ -1,69 +1,97 @@
 """The five kinds of record. Fields are written in the order in which they are declared."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from functools import lru_cache
+from typing import Annotated, Literal
 
 import msgspec
+from msgspec import UNSET, Meta, UnsetType
+
+from otel_bridge.records.canonical import well_formed
+from otel_bridge.records.paths import ORDINAL_DIGITS, ROOT
 
 FORMAT_VERSION = 2
 STEP_CAP = 10_000
+MAX_PATH_ORDINALS = 1024
 MAX_TAGS = 64
 MAX_TAG_CHARACTERS = 256
+UNNAMED = "(unnamed)"
+_MAX_NAME_CHARACTERS = 1024
+
+
+# The bounds are checked when a record is read. A start and a duration must add up within 64 bits.
+Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
+Name = Annotated[str, Meta(min_length=1)]
+TraceId = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
+ContentId = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
+HexPath = Annotated[
+    str,
+    Meta(pattern=rf"^{ROOT}([0-9a-f]{{{ORDINAL_DIGITS}}})*\Z", max_length=MAX_PATH_ORDINALS * ORDINAL_DIGITS),
+]
+Timestamp = Annotated[str, Meta(pattern=r"(?a)^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z\Z")]
+Tags = Annotated[dict[str, Annotated[str, Meta(max_length=MAX_TAG_CHARACTERS)]], Meta(max_length=MAX_TAGS)]
+Encoding = Literal["json", "text", "base64"]
+Slot = Literal["input", "output", "error", "logs"]
 
 
 class Handle(msgspec.Struct, gc=False):
-    state: str
-    content_id: str
-    encoding: str
-    size_bytes: int
+    state: Literal["present", "truncated"]
+    content_id: ContentId
+    encoding: Encoding
+    size_bytes: Count
 
 
-class Record(msgspec.Struct, tag_field="kind", omit_defaults=True, gc=False):
-    trace_id: str
+class _Record(msgspec.Struct, tag_field="kind", gc=False):
+    trace_id: TraceId
 
 
-class TraceOpen(Record, tag="trace-open"):
-    format_version: int
-    started_at: str
-    tags: dict[str, str]
+class TraceOpen(_Record, tag="trace-open"):
+    format_version: Count
+    started_at: Timestamp
+    tags: Tags = {}
 
 
-class StepOpen(Record, tag="step-open"):
-    path: str
-    attempt: int
-    name: str
-    started_us: int
-    declared_retryable: bool
-    parent_name: str | None = None
+class _AttemptRecord(_Record):
+    path: HexPath
+    attempt: Count
+    name: Name
+    started_us: Count
 
 
-class Step(Record, tag="step"):
-    path: str
-    attempt: int
-    name: str
-    started_us: int
-    duration_us: int
-    status: str
-    declared_retryable: bool
-    continues_retry: bool
-    slots: dict[str, Handle]
-    parent_name: str | None = None
-    error_class: str | None = None
+class StepOpen(_AttemptRecord, tag="step-open"):
+    declared_retryable: bool = False
+    parent_name: Name | UnsetType = UNSET
 
 
-class Value(Record, tag="value"):
-    content_id: str
-    encoding: str
-    value: str | msgspec.Raw
+class Step(_AttemptRecord, tag="step"):
+    duration_us: Count
+    status: Literal["ok", "error"]
+    declared_retryable: bool = False
+    continues_retry: bool = False
+    slots: dict[Slot, Handle] = {}
+    parent_name: Name | UnsetType = UNSET
+    error_class: str | UnsetType = UNSET
 
 
-class TraceClose(Record, tag="trace-close"):
-    records_lost: int
+class Value(_Record, tag="value"):
+    """A `json` value need not parse: it may have been cut anywhere, and only its handle says so."""
+
+    content_id: ContentId
+    encoding: Encoding
+    value: str
+
+
+class TraceClose(_Record, tag="trace-close"):
+    records_lost: Count
     truncated: bool
 
 
-_encoder = msgspec.json.Encoder()
+Record = TraceOpen | StepOpen | Step | Value | TraceClose
+
+read_record: Callable[[bytes | msgspec.Raw], Record] = msgspec.json.Decoder(Record).decode
+# One record a line. A newline never occurs inside a record.
+as_lines = msgspec.json.Encoder().encode_lines
 
 
 @lru_cache(maxsize=64)
@@ -78,6 +106,6 @@ def trace_open(graph_id: str, zero_ms: int, tags: Mapping[str, str]) -> TraceOpe
     return TraceOpen(graph_id, FORMAT_VERSION, started_at, kept)
 
 
-def as_line(record: Record) -> bytes:
-    """A newline never occurs inside a record."""
-    return _encoder.encode_lines((record,))
+def step_name(name: str) -> str:
+    name = well_formed(name) if name.strip() else UNNAMED
+    return name if len(name) <= _MAX_NAME_CHARACTERS else name[: _MAX_NAME_CHARACTERS - 1] + "…"

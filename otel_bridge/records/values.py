@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from otel_bridge.records.canonical import dump, parse, well_formed
-from otel_bridge.records.kinds import Handle
+from otel_bridge.records.kinds import Encoding, Handle
 
 # A slot's handle, and the `value` field of the record that goes with it, in UTF-8.
 Captured = tuple[Handle, bytes]
@@ -32,6 +32,7 @@ def capture(value: Any, limit: int) -> Captured:
     if type(value) is bytes:
         kept = value[:limit]
         return _handle(kept, "base64", len(value)), base64.b64encode(kept)
+    encoding: Encoding
     if type(value) is str:
         whole, encoding = well_formed(value).encode(), "text"
     else:
@@ -55,7 +56,7 @@ def capture_logs(entries: list[dict[str, Any]], limit: int) -> Captured:
     return _handle(kept, "json", len(whole)), kept
 
 
-def _handle(kept: bytes, encoding: str, size: int) -> Handle:
+def _handle(kept: bytes, encoding: Encoding, size: int) -> Handle:
     return Handle("present" if len(kept) == size else "truncated", sha256(kept).hexdigest(), encoding, size)
 
 

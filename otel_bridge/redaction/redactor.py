@@ -20,7 +20,7 @@ from otel_bridge.redaction.secrets import DESCRIBING_KEY, STATEMENT_KEYS, STATEM
 from otel_bridge.redaction.signs import might_hold_default_secret
 from otel_bridge.retries.retry_keys import COUNTERS, HIDDEN_RETRIES, RETRYABLE
 from otel_bridge.settings import GraphSettings
-from otel_bridge.spans import Attributes, LogRecord, Origin, Span
+from otel_bridge.spans import Attributes, ByKeys, Event, Link, LogRecord, Origin, Span
 
 # What is kept when content is not captured: how a call went, and nothing that it carried.
 _STRUCTURAL = keys_like(
@@ -45,50 +45,45 @@ class Redactor:
         self._uses_defaults = settings.redact_defaults
         self._keys = settings.redact_keys
         self._patterns = settings.redact_patterns
-        # A slot shows the value of one of the user's keys without that key.
-        hides_signs = any(
-            self._is_own_key(key) or secrecy_of(key) is not Secrecy.NEVER
-            for key in settings.input_keys + settings.output_keys
-        )
-        # Otherwise a span needs redacting only if its slots, made without it, might hold a default secret.
-        self.reads_every_span = bool(
-            settings.redact_keys or self._patterns or not self._keeps_content or hides_signs
-        )
+        # Otherwise only text with a sign of a default secret, or under a secret's key, needs reading.
+        self._reads_all = bool(self._keys or self._patterns or not self._keeps_content)
+        self._has_secret_key = ByKeys(lambda keys: any(secrecy_of(key) is not Secrecy.NEVER for key in keys))
         self._is_own_short_key = lru_cache(maxsize=1024)(self._is_own_key)
+        self._short_text = lru_cache(maxsize=1024)(self.text)
         self.origin = lru_cache(maxsize=1024)(self._origin)
 
     def span(self, span: Span) -> Span:
-        return replace(
-            span,
-            name=self.text(span.name),
-            attributes=self._attributes(span.attributes),
-            origin=self.origin(span.origin),
-            status_message=self._content(span.status_message) or "",
-            trace_state=self._content(span.trace_state) or "",
-            events=[
-                replace(
-                    event,
-                    # Logging bridges put the whole message in an event's name.
-                    name=self._content(event.name) or (event.name if event.name in _BARE_EVENTS else "event"),
-                    attributes=self._attributes(event.attributes),
-                )
-                for event in span.events
-            ],
-            links=[
-                replace(
-                    link,
-                    attributes=self._attributes(link.attributes),
-                    trace_state=self._content(link.trace_state) or "",
-                )
-                for link in span.links
-            ],
+        """The span itself if nothing in it has to go."""
+        attributes, origin, name = (
+            self._attributes(span.attributes),
+            self.origin(span.origin),
+            self.name(span.name),
         )
+        if attributes is not span.attributes or origin is not span.origin or name != span.name:
+            span = replace(span, name=name, attributes=attributes, origin=origin)
+        if span.status_message or span.trace_state:
+            message, state = self._content(span.status_message), self._content(span.trace_state)
+            span = replace(span, status_message=message or "", trace_state=state or "")
+        if span.events or span.links:
+            span = replace(
+                span, events=[*map(self._event, span.events)], links=[*map(self._link, span.links)]
+            )
+        return span
+
+    def _event(self, event: Event) -> Event:
+        # Logging bridges put the whole message in an event's name.
+        name = self._content(event.name) or (event.name if event.name in _BARE_EVENTS else "event")
+        return Event(name, event.time_ns, self._attributes(event.attributes), event.dropped_attributes)
+
+    def _link(self, link: Link) -> Link:
+        state = self._content(link.trace_state) or ""
+        return replace(link, attributes=self._attributes(link.attributes), trace_state=state)
+
+    def name(self, name: str) -> str:
+        return self._short_text(name) if len(name) < _LONGEST_CACHED_KEY else self.text(name)
 
     def attribute(self, key: str, value: Any) -> Any:
         """None if it is not kept."""
-        is_plain = type(value) is str and not self.reads_every_span and secrecy_of(key) is Secrecy.NEVER
-        if is_plain and not might_hold_default_secret(value.encode(errors="replace")):
-            return value
         return next(iter(self._attributes({key: value}).values()), None)
 
     def logs(self, logs: Sequence[LogRecord]) -> list[LogRecord]:
@@ -121,6 +116,8 @@ class Redactor:
         return self._value(value, 0) if self._keeps_content else None
 
     def _attributes(self, attributes: Attributes) -> Attributes:
+        if not (self._reads_all or self._has_secret_key[tuple(attributes)] or _might_hold_secret(attributes)):
+            return attributes
         if not self._keeps_content:
             attributes = {key: value for key, value in attributes.items() if _STRUCTURAL.fullmatch(key)}
         return self._members(attributes, 0)
@@ -194,6 +191,20 @@ class Redactor:
             return self.text(value)
         redacted = self._value(parsed, nesting + 1, inherited)
         return value if redacted == parsed else dump(redacted).decode()
+
+
+def _might_hold_secret(attributes: Attributes) -> bool:
+    """Bytes are written as base64, in which the search sees nothing."""
+    values = [*attributes.values()]
+    return might_hold_default_secret(dump(values)) or _holds_bytes(values)
+
+
+def _holds_bytes(value: Any) -> bool:
+    items = value.values() if type(value) is dict else value
+    kinds = set(map(type, items))
+    return bytes in kinds or (
+        (dict in kinds or list in kinds) and any(_holds_bytes(i) for i in items if type(i) in (dict, list))
+    )
 
 
 def _is_not_prose(named: Named) -> bool:

@@ -1,22 +1,23 @@
-"""Reads what one span says about retries. `assembly.retries` weighs it against its siblings."""
+"""Reads what one span says about retries. `matching.py` weighs it against its siblings."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property, lru_cache, partial
 
 import msgspec
 
-from otel_bridge.conventions.codes import as_text, http_status, whole_number
+from otel_bridge.conventions.codes import HTTP_STATUS_KEYS, as_text, http_status, whole_number
 from otel_bridge.conventions.dialects import genai
 from otel_bridge.conventions.entries import entries_of
-from otel_bridge.conventions.shapes import Shape, Shapes
+from otel_bridge.conventions.shapes import Shapes
 from otel_bridge.retries import retry_keys
 from otel_bridge.retries.digests import AttributeDigests, Digests, digest
 from otel_bridge.retries.failures import COULD_PASS, Failure, failure_by_code, failure_of
-from otel_bridge.retries.requests import CallKind, RequestReader
-from otel_bridge.retries.retry_keys import AttemptCounter
+from otel_bridge.retries.identities import LIBRARIES
+from otel_bridge.retries.requests import CallKind, RequestReader, model_key
+from otel_bridge.retries.retry_keys import COUNTERS, TRY_NUMBER, AttemptCounter
 from otel_bridge.settings import GraphSettings
 from otel_bridge.span_rules import RetryRule
-from otel_bridge.spans import CONSUMER, ENDED, SERVER, UNSET, Attributes, LogRecord, Span
+from otel_bridge.spans import CONSUMER, ENDED, UNSET, Attributes, ByKeys, LogRecord, Span
 
 _WORDS = {"true": True, "1": True, "false": False, "0": False}
 
@@ -47,20 +48,56 @@ class Evidence(msgspec.Struct, array_like=True, gc=False):
     redelivers: bool = False
 
 
+class Clues:
+    """What the spans with one set of attribute keys can say about retries."""
+
+    def __init__(
+        self, keys: Collection[str], own_keys: frozenset[str], requests: Callable[[], RequestReader]
+    ) -> None:
+        self.model_key = model_key(keys)
+        self.try_number_key = next(filter(TRY_NUMBER.fullmatch, keys), None)
+        self.libraries = tuple(library for library in LIBRARIES if any(map(library.marks.fullmatch, keys)))
+        self.has_retry_keys = not own_keys.isdisjoint(keys) or any(each.redelivers for each in self.libraries)
+        self.has_counter = not COUNTERS.keys().isdisjoint(keys)
+        self.has_http_status = any(key in keys for key in HTTP_STATUS_KEYS)
+        self._requests = requests
+
+    @cached_property
+    def requests(self) -> RequestReader:
+        """Costly to make, and most spans take no part in a retry."""
+        return self._requests()
+
+
 class EvidenceReader:
     def __init__(self, settings: GraphSettings, shapes: Shapes) -> None:
         self._rules = settings.retry_rules
-        self._counters = dict.fromkeys(settings.retry_counters, AttemptCounter()) | retry_keys.COUNTERS
+        self._counters = dict.fromkeys(settings.retry_counters, AttemptCounter()) | COUNTERS
         self._ignored = settings.retry_ignore_keys
         self._shapes = shapes
         self._is_ignored = lru_cache(maxsize=1024)(self._is_ignored_key)
+        rule_keys = (key for rule in self._rules for key in (rule.attribute, rule.key) if key)
+        own_keys = retry_keys.RETRY_KEYS.union(settings.retry_counters, rule_keys)
+        self.clues = ByKeys(
+            lambda keys: Clues(
+                keys, own_keys, partial(RequestReader, keys, shapes.dialects, self._is_ignored)
+            )
+        )
+
+    def speaks_of_retries(self, span: Span, clues: Clues) -> bool:
+        """Whether something other than a failure could make it an attempt."""
+        return (
+            clues.has_retry_keys
+            or span.kind == CONSUMER
+            or (clues.has_http_status and span.parent_id != "" and _is_redirect(span.attributes))
+            or bool(self._rules and self.rule_for(span))
+        )
 
     def rule_for(self, span: Span) -> RetryRule | None:
         return next((rule for rule in self._rules if rule.matches(span.name, span.attributes)), None)
 
     def is_refusal(self, span: Span) -> bool:
         """A server's 401 or 408 is no error of the server's, but it is no success either."""
-        if span.kind != SERVER or span.status != UNSET or failure_by_code(span.attributes) not in COULD_PASS:
+        if span.status != UNSET or failure_by_code(span.attributes) not in COULD_PASS:
             return False
         return not self._shapes[tuple(span.attributes)].status.rule_for(span)
 
@@ -71,23 +108,16 @@ class EvidenceReader:
             span.status == UNSET and span.state == ENDED and not (status.has_signs or status.rule_for(span))
         )
 
-    def says_nothing(self, span: Span) -> bool:
-        """Whether only its name and its request could make the span an attempt."""
-        shape = self._shapes[tuple(span.attributes)]
-        if self._rules or shape.has_retry_keys or shape.libraries or shape.model_key or span.kind == CONSUMER:
-            return False
-        return not _is_redirect(span.attributes)
-
     def call_name(self, span: Span) -> str:
         """The span's name without its model's, so that `chat large` can fail over to `chat small`."""
-        key = self._shapes[tuple(span.attributes)].model_key
+        key = self.clues[tuple(span.attributes)].model_key
         return span.name.replace(as_text(span.attributes[key]), "") if key else span.name
 
     def read(self, span: Span, logs: Sequence[LogRecord], failed: bool) -> Evidence:
         entries = entries_of(span, logs) if span.events or logs else ()
         attributes = genai.content_of(entries) | span.attributes if entries else span.attributes
-        shape = self._shapes[tuple(attributes)]
-        request = self._requests(shape, attributes).read(span, attributes)
+        clues = self.clues[tuple(attributes)]
+        request = clues.requests.read(span, attributes)
         evidence = Evidence(
             request.asked,
             not request.is_whole,
@@ -97,12 +127,12 @@ class EvidenceReader:
             target=request.target,
             failure=failure_of(span, entries) if failed else Failure.UNKNOWN,
         )
-        if shape.has_retry_keys or self._rules:
+        if clues.has_retry_keys or self._rules:
             self._read_users_word(span, evidence)
             self._read_counters(attributes, evidence)
-        if shape.try_number_key and request.kind is CallKind.CUSTOM:
-            evidence.try_number = whole_number(attributes[shape.try_number_key])
-        for library in shape.libraries:
+        if clues.try_number_key and request.kind is CallKind.CUSTOM:
+            evidence.try_number = whole_number(attributes[clues.try_number_key])
+        for library in clues.libraries:
             if identity := library.identify(span):
                 evidence.library, evidence.identity = library.name, digest(identity)
                 evidence.nests, evidence.redelivers = library.nests, library.redelivers
@@ -123,11 +153,7 @@ class EvidenceReader:
         return max(0, whole_number(span.attributes.get(retry_keys.HIDDEN_RETRIES)) or 0)
 
     def source_of(self, part: str, span: Span) -> str:
-        return self._requests(self._shapes[tuple(span.attributes)], span.attributes).source_of(part)
-
-    def _requests(self, shape: Shape, attributes: Attributes) -> RequestReader:
-        shape.requests = shape.requests or RequestReader(attributes, self._shapes.dialects, self._is_ignored)
-        return shape.requests
+        return self.clues[tuple(span.attributes)].requests.source_of(part)
 
     def _is_ignored_key(self, key: str) -> bool:
         is_counter = key in self._counters or key == retry_keys.TRANSPARENT_RETRY

@@ -5,11 +5,11 @@ The evidence, strongest first: the user's word, an identity, a counter, and `obs
 
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
-from otel_bridge.assembly.ledger import Attempt, Candidate, Ledger
-from otel_bridge.conventions.entries import Entry
 from otel_bridge.retries import candidates, retry_keys
+from otel_bridge.retries.candidates import Candidate, Candidates
 from otel_bridge.retries.digests import Digests, digest
 from otel_bridge.retries.evidence import Evidence
 from otel_bridge.retries.identities import message_ids
@@ -17,7 +17,7 @@ from otel_bridge.retries.observation import observe
 from otel_bridge.retries.relatives import Relatives, first_difference
 from otel_bridge.retries.requests import CallKind
 from otel_bridge.retries.run_shape import RunShape, ended_before, ran_beside_same_call
-from otel_bridge.spans import CONSUMER, PRODUCER, RUNNING, Span
+from otel_bridge.spans import CONSUMER, ENDED, PRODUCER, RUNNING, Attempt, Span
 
 OBSERVATION = "observation"
 # The key of the span entry that `show --why` reads. It is in no record that is sent.
@@ -37,21 +37,52 @@ class Match(NamedTuple):
     is_undecided: bool = False
 
 
-class RetryMatcher:
-    """Is asked, in start order, about the spans of one placing that might be attempts."""
+_NO_MATCH = Match()
 
-    def __init__(self, ledger: Ledger, relatives: Relatives, *, observes: bool) -> None:
-        self._ledger = ledger
+
+class Retry(msgspec.Struct, gc=False):
+    """What retries have to do with one span."""
+
+    match: Match
+    # Something other than observation says that its step may be retried.
+    is_declared: bool = False
+    # The retries that the span says it holds.
+    hidden: int = 0
+    # The span itself, if a later one could continue it. It is in the ledger, and has no position yet.
+    candidate: Candidate | None = None
+
+
+class RetryMatcher:
+    """Is asked about the spans of one placing in order, and keeps the ledger's candidates up to date."""
+
+    def __init__(self, known: Candidates, relatives: Relatives, *, observes: bool) -> None:
+        self._known = known
         self._relatives = relatives
         self._reader = relatives.reader
         self._observes = observes
 
-    def match(self, span: Span) -> Match:
-        """The candidate that it returns is taken out of the ledger."""
+    def judge(self, span: Span, opened: Attempt | None, *, may_defer: bool) -> Retry | None:
+        """`opened` is the position that it was given while it ran. None if it is to wait until it ends."""
         evidence = self._relatives.evidence(span)
-        recent = candidates.recent(self._ledger, self._key(span), lambda c: self._asked_like(c, span))
+        key = self._key(span, evidence)
+        match = self._match(span, evidence, key) if span.parent_id and not opened else _NO_MATCH
+        if match.is_undecided and may_defer:
+            return None
+        retry = Retry(match, _is_declared(evidence, match))
+        if span.state == ENDED:
+            number = opened.number if opened else match.earlier.attempt.number + 1 if match.earlier else 0
+            is_explained = match.follows_redirect or match.evidence_name == evidence.counter_key
+            retry.hidden = self._reader.hidden_retries(
+                span, evidence, is_explained or 0 < evidence.count == number
+            )
+            retry.candidate = self._remember(span, evidence, key, number, match.earlier)
+        return retry
+
+    def _match(self, span: Span, evidence: Evidence, key: str) -> Match:
+        """The candidate that it returns is taken out of the ledger."""
+        recent = candidates.recent(self._known, key, lambda c: self._asked_like(c, span))
         if not recent:
-            return Match()
+            return _NO_MATCH
         if evidence.retryable is False:
             return Match(why=f"{retry_keys.RETRYABLE} or a retry rule says that it is never retried")
         if evidence.user_key:
@@ -69,92 +100,40 @@ class RetryMatcher:
             recent.remove(match.earlier)
         return match
 
-    def is_bystander(self, span: Span) -> bool:
-        """Whether, in its turn, an ended span continues nothing and can be continued by nothing."""
-        if span.span_id in self._relatives.unsuccessful or not self._reader.says_nothing(span):
-            return False
-        recent = candidates.all_by_name(self._ledger, span)
-        if not recent:
-            return recent is not None
-        asked = self._relatives.evidence(span).asked
-        for candidate in recent:
-            earlier = candidate.evidence
-            if not earlier.kind or earlier.requests_retry or first_difference(earlier.asked, asked) is None:
-                return False
-        return True
-
-    def is_declared(self, span: Span, match: Match) -> bool:
-        """Whether something other than observation says that the span's step may be retried."""
-        evidence = self._relatives.evidence(span)
-        if evidence.retryable is not None:
-            return evidence.retryable
-        is_counted = (evidence.count > 0 or evidence.is_repeat) and not match.follows_redirect
-        return is_counted or evidence.declares_retry or match.evidence_name not in ("", OBSERVATION)
-
-    def notes(self, span: Span, attempt: Attempt, match: Match, *, explains: bool) -> Entry:
-        """What the entry of an ended span says about retries."""
-        evidence = self._relatives.evidence(span)
-        is_explained = match.follows_redirect or match.evidence_name == evidence.counter_key
-        hidden = self._reader.hidden_retries(
-            span, evidence, is_explained or 0 < evidence.count == attempt.number
-        )
-        notes: Entry = {"hidden_retries": hidden} if hidden else {}
-        if explains and match.why:
-            notes[WHY] = match.why
-        elif explains and attempt.number:
-            notes[WHY] = f"{attempt.evidence_name}, judged while it was running"
-        return notes
-
-    def remember(self, span: Span, attempt: Attempt, match: Match) -> None:
-        """Makes an ended span a candidate, if anything could continue it."""
-        evidence = self._relatives.evidence(span)
-        candidate = Candidate(attempt, span.start_ns, span.end_ns, False, evidence, span_id=span.span_id)
-        candidate.failed = span.span_id in self._relatives.unsuccessful
-        if match.earlier and match.earlier.is_sole_message:
-            candidate.is_sole_message, candidate.message_id = True, match.earlier.message_id
+    def _remember(
+        self, span: Span, evidence: Evidence, key: str, number: int, earlier: Candidate | None
+    ) -> Candidate | None:
+        failed = span.span_id in self._relatives.unsuccessful
+        candidate = Candidate(Attempt(-1, "", number, None), span.start_ns, span.end_ns, failed, evidence)
+        candidate.span_id = span.span_id
+        if earlier and earlier.is_sole_message:
+            candidate.is_sole_message, candidate.message_id = True, earlier.message_id
         elif sender := self._sole_sender(span):
             candidate.is_sole_message, candidate.message_id = True, _message_id(sender)
         may_continue = (
             evidence.user_key or evidence.redelivers or evidence.is_redirect or evidence.counter_key
         )
-        if candidate.failed:
+        if failed:
             candidate.crowded = ran_beside_same_call(span, self._relatives)
-            candidate.pause_ns = span.start_ns - match.earlier.end_ns if match.earlier else 0
+            candidate.pause_ns = max(0, span.start_ns - earlier.end_ns) if earlier else 0
         elif not (may_continue or candidate.is_sole_message):
-            return
-        candidates.add(self._ledger, self._key(self._as_next_expected(span, candidate)), candidate)
-
-    def rehearse(self, spans: list[Span]) -> set[str]:
-        """The ids of those that will be attempts of a retried step, or that hide retries."""
-        found, copy = set(), Ledger()
-        for span in spans:
-            if earlier := self._ledger.candidates.get(key := self._key(span)):
-                copy.candidates[key] = list(earlier)
-                if candidates.has_overflowed(self._ledger, key):
-                    found.add(span.span_id)  # It may continue one that is not copied.
-        scratch = RetryMatcher(copy, self._relatives, observes=self._observes)
-        for span in spans:
-            match, attempt = scratch.match(span) if span.parent_id else Match(), Attempt(0, "", 0, None)
-            if match.earlier:
-                found |= {span.span_id, match.earlier.span_id}
-            elif scratch.notes(span, attempt, match, explains=False):
-                found.add(span.span_id)
-            scratch.remember(span, attempt, match)
-        return found
+            return None
+        if candidate.message_id:
+            key = self._key(self._as_next_expected(span, candidate), evidence)
+        candidates.add(self._known, key, candidate)
+        return candidate
 
     def _as_next_expected(self, span: Span, candidate: Candidate) -> Span:
         """A worker that sends its own message again has its next attempt under that send."""
-        for child in self._relatives.calls_in(span) if candidate.message_id else ():
+        for child in self._relatives.calls_in(span):
             if child.kind == PRODUCER and _message_id(child) == candidate.message_id:
                 return replace(span, parent_id=child.span_id)
         return span
 
-    def _key(self, span: Span) -> str:
-        evidence, stored = self._relatives.evidence(span), self._ledger.candidates
+    def _key(self, span: Span, evidence: Evidence) -> str:
+        key = candidates.key_of(span, span.name, evidence)
         # Format 1 kept the model's name in the key.
-        if (key := candidates.key_of(span, span.name, evidence)) in stored:
-            return key
-        return candidates.key_of(span, self._reader.call_name(span), evidence)
+        return key if key in self._known else candidates.key_of(span, self._reader.call_name(span), evidence)
 
     def _asked_like(self, candidate: Candidate, span: Span) -> Digests:
         """The span's request, in the form that the candidate's has."""
@@ -245,6 +224,13 @@ class RetryMatcher:
         if not observed.keeps_candidate:
             recent.remove(earlier)  # The run has moved on, so a later call must not pass for its retry.
         return Match(why=observed.why)
+
+
+def _is_declared(evidence: Evidence, match: Match) -> bool:
+    if evidence.retryable is not None:
+        return evidence.retryable
+    is_counted = (evidence.count > 0 or evidence.is_repeat) and not match.follows_redirect
+    return is_counted or evidence.declares_retry or match.evidence_name not in ("", OBSERVATION)
 
 
 def _message_id(sender: Span) -> bytes:

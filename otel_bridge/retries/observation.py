@@ -5,7 +5,7 @@ The rules are tried in order, and the first that applies decides.
 
 from typing import NamedTuple
 
-from otel_bridge.assembly.ledger import Candidate
+from otel_bridge.retries.candidates import Candidate
 from otel_bridge.retries.evidence import Evidence
 from otel_bridge.retries.failures import COULD_PASS, Failure
 from otel_bridge.retries.relatives import first_difference

@@ -1,14 +1,13 @@
 """The parent, siblings and descendants of a span, among those that are placed with it."""
 
-from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-from otel_bridge.assembly.tree import sibling_order
+from otel_bridge.conventions.entries import entries_of
 from otel_bridge.retries.digests import Digests
 from otel_bridge.retries.evidence import Evidence, EvidenceReader
-from otel_bridge.retries.failures import Failure
+from otel_bridge.retries.failures import Failure, failure_of
 from otel_bridge.spans import MISSING, LogRecord, Span
 
 # How far we look from one span, so that its cost does not grow with its trace.
@@ -17,14 +16,18 @@ _REACH = 32
 
 def first_difference(earlier: Digests, later: Digests) -> str | None:
     """What only one of them has is no difference: a success often records more than a failure."""
-    return next((part for part, digest in earlier.items() if later.get(part, digest) != digest), None)
+    if earlier != later:
+        for part, digest in earlier.items():
+            if later.get(part, digest) != digest:
+                return part
+    return None
 
 
 class Relatives:
     def __init__(
         self,
         spans: Sequence[Span],
-        logs: Mapping[str, Sequence[LogRecord]],
+        logs: Callable[[str], Sequence[LogRecord]],
         unsuccessful: set[str],
         reader: EvidenceReader,
     ) -> None:
@@ -37,6 +40,9 @@ class Relatives:
         for span in self._by_id.values():
             children[span.parent_id].append(span)
         self._logs = logs
+        self._positions = {
+            span.span_id: n for siblings in children.values() for n, span in enumerate(siblings)
+        }
         self._evidence: dict[str, Evidence] = {}
 
     def get(self, span_id: str) -> Span | None:
@@ -47,11 +53,11 @@ class Relatives:
             failed = span.span_id in self.unsuccessful
             evidence = self._evidence[span.span_id] = self.reader.read(span, self.logs(span), failed)
             if failed and evidence.failure is Failure.UNKNOWN and (cause := self.last_failure_in(span)):
-                evidence.failure = self.reader.read(cause, self.logs(cause), True).failure
+                evidence.failure = failure_of(cause, entries_of(cause, self.logs(cause)))
         return evidence
 
     def logs(self, span: Span) -> Sequence[LogRecord]:
-        return self._logs.get(span.span_id, ())
+        return self._logs(span.span_id)
 
     def are_same_call(self, one: Span, other: Span) -> bool:
         """Whether they asked the same, of any host or model."""
@@ -61,17 +67,12 @@ class Relatives:
 
     def before(self, span: Span) -> list[Span]:
         """The nearest siblings that began before it, in start order."""
-        siblings, position = self._siblings(span)
-        return siblings[max(0, position - _REACH) : position]
+        position = self._positions[span.span_id]
+        return self._children[span.parent_id][max(0, position - _REACH) : position]
 
     def after(self, span: Span) -> list[Span]:
-        siblings, position = self._siblings(span)
-        return siblings[position + 1 : position + 1 + _REACH]
-
-    def _siblings(self, span: Span) -> tuple[list[Span], int]:
-        """With the span itself, and its position among them."""
-        siblings = self._children[span.parent_id]
-        return siblings, bisect_left(siblings, sibling_order(span), key=sibling_order)
+        position = self._positions[span.span_id] + 1
+        return self._children[span.parent_id][position : position + _REACH]
 
     def last_failure_in(self, span: Span) -> Span | None:
         """The innermost failure among its last child, that child's last child, and so on."""

@@ -1,8 +1,10 @@
 """The shape of a run of siblings: its pauses, its pace, and whether a sequence of calls is run again."""
 
+from bisect import bisect_right
 from itertools import pairwise
+from operator import attrgetter
 
-from otel_bridge.assembly.ledger import Candidate
+from otel_bridge.retries.candidates import Candidate
 from otel_bridge.retries.failures import Failure
 from otel_bridge.retries.relatives import Relatives
 from otel_bridge.retries.requests import CallKind
@@ -13,6 +15,7 @@ PAUSE_NS = 3_000_000
 # Node's SDK rounds start times down to the millisecond, so a retry can seem to start early.
 _ROUNDING_NS = 1_000_000
 _PACE_TOLERANCE = 1.5
+_span_id, _start_ns = attrgetter("span_id"), attrgetter("start_ns")
 
 
 def ended_before(earlier: Candidate | Span, span: Span) -> bool:
@@ -23,9 +26,10 @@ def ended_before(earlier: Candidate | Span, span: Span) -> bool:
 
 
 def ran_beside_same_call(span: Span, relatives: Relatives) -> bool:
-    overlapping = [other for other in relatives.before(span) if not ended_before(other, span)]
-    overlapping += [other for other in relatives.after(span) if not ended_before(span, other)]
-    return any(relatives.are_same_call(span, other) for other in overlapping)
+    start_ns, end_ns = span.start_ns, span.end_ns
+    pairs = [(other, span) for other in relatives.before(span) if other.end_ns > start_ns]
+    pairs += [(span, other) for other in relatives.after(span) if other.start_ns < end_ns]
+    return any(not ended_before(*pair) and relatives.are_same_call(*pair) for pair in pairs)
 
 
 class RunShape:
@@ -54,6 +58,8 @@ class RunShape:
         A retry that succeeds may be followed by one more such call, which shows no loop by itself.
         """
         relatives = self._relatives
+        if relatives.unsuccessful.issuperset(map(_span_id, self._siblings)):
+            return []
         alike = [other for other in self._siblings if relatives.are_same_call(self._span, other)]
         pairs = [
             (first, second)
@@ -112,6 +118,9 @@ class RunShape:
         if not failed:
             return None
         before, after = [*relatives.before(failed), failed], relatives.after(failed)
+        is_aborted = self._earlier.evidence.failure is Failure.ABORTED
+        if len(after) < 2 or (not is_aborted and relatives.are_same_call(failed, after[0])):
+            return None  # It was repeated at once, so no sequence began again.
         repeats = [index for index, other in enumerate(after) if relatives.are_same_call(failed, other)]
         if len(repeats) < 2:
             return None
@@ -131,8 +140,7 @@ class RunShape:
             has_opening = not any(
                 relatives.are_same_call(after[start], o) for o in after[start + 1 : index + 1]
             )
-            is_restart = start == 0 and self._earlier.evidence.failure is Failure.ABORTED
-            if index > repeats[0] and (has_opening or is_restart):
+            if index > repeats[0] and (has_opening or (start == 0 and is_aborted)):
                 found = after[index]
         return found
 
@@ -150,11 +158,11 @@ class RunShape:
         return [c for c in calls if not evidence(c).hides_input and evidence(c).kind is not CallKind.CUSTOM]
 
     def _between(self, first: Candidate | Span, second: Span) -> list[Span]:
+        low, high = (bisect_right(self._siblings, each.start_ns, key=_start_ns) for each in (first, second))
         return [
             other
-            for other in self._siblings
+            for other in self._siblings[low:high]
             if other is not second
-            and other.start_ns > first.start_ns
             and other.state == ENDED
             and ended_before(first, other)
             and ended_before(other, second)

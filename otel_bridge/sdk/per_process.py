@@ -9,9 +9,9 @@ from typing import Any
 from otel_bridge import configuration
 from otel_bridge.errors import SettingError
 from otel_bridge.log import logger
-from otel_bridge.sdk.pipeline import Options, Pipeline
+from otel_bridge.sdk.pipeline import ProcessOptions, ProcessPipeline
 
-_GROUPS = tuple(Options.__annotations__.values())
+_GROUPS = tuple(ProcessOptions.__annotations__.values())
 
 
 class PerProcess:
@@ -24,13 +24,15 @@ class PerProcess:
                 raise TypeError(f"unexpected keyword argument {name!r}")
             if name in fields and value is not None:
                 configuration.parse_field(fields[name], value, name)
-        self._pipelines: dict[int, Pipeline] = {}
-        self.latest: Pipeline | None = None
-        self._options: Options | None = None
+        self._pipelines: dict[int, ProcessPipeline] = {}
+        self.latest: ProcessPipeline | None = None
+        self._options: ProcessOptions | None = None
         try:
             config = configuration.read_config(arguments.get("config"))
-            self._options = Options(*(configuration.load(group, arguments, config) for group in _GROUPS))
-            self.latest = self._pipelines[os.getpid()] = Pipeline(self._options)
+            self._options = ProcessOptions(
+                *(configuration.load(group, arguments, config) for group in _GROUPS)
+            )
+            self.latest = self._pipelines[os.getpid()] = ProcessPipeline(self._options)
             self.latest.start()
         except SettingError as error:
             self._options = None
@@ -39,7 +41,7 @@ class PerProcess:
             after_fork = weakref.WeakMethod(self._after_fork)
             os.register_at_fork(after_in_child=lambda: (method := after_fork()) and method())
 
-    def pipeline(self) -> Pipeline | None:
+    def pipeline(self) -> ProcessPipeline | None:
         """Looked up by process id, because a fork made from C runs no hooks.
 
         The parent's pipeline stays behind untouched: its locks may be held, and its spans are
@@ -57,12 +59,12 @@ class PerProcess:
             # Its workers leave through os._exit, which skips the SDK's shutdown.
             util.register_after_fork(self, PerProcess._shut_down_with_worker)
 
-    def _start_in_child(self) -> Pipeline | None:
+    def _start_in_child(self) -> ProcessPipeline | None:
         self.latest = None
         if self._options is None:
             return None
         try:
-            created = Pipeline(self._options)
+            created = ProcessPipeline(self._options)
         except Exception as error:
             self._options = None
             logger.error("otel-bridge will send nothing from this process: %s", error)

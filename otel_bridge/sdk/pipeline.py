@@ -17,7 +17,7 @@ from otel_bridge.delivery.dispatcher import Dispatcher
 from otel_bridge.delivery.outbox import EntryInfo, MemoryOutbox
 from otel_bridge.delivery.protocol import Backend
 from otel_bridge.log import ThrottledLog, logger
-from otel_bridge.sdk.placer import Placer
+from otel_bridge.sdk.feeder import SpanFeeder
 from otel_bridge.sdk.reentry import ReentryGuard, on_another_thread, start_worker
 from otel_bridge.sdk.started import Start, StartedSpans
 from otel_bridge.settings import DeliverySettings, GraphSettings, ProcessSettings, WaitSettings
@@ -32,7 +32,7 @@ WAKE_AT_LENGTH = 512
 _BYTES_PER_QUEUED_SPAN = 4096
 
 
-class Options(NamedTuple):
+class ProcessOptions(NamedTuple):
     graph: GraphSettings
     waits: WaitSettings
     delivery: DeliverySettings
@@ -50,10 +50,10 @@ class _OwnOutbox(MemoryOutbox):
         return super().oldest(after, limit) if os.getpid() == self.process_id else ()
 
 
-class Pipeline:
+class ProcessPipeline:
     """The queues need no lock. Nothing logs under `_lock`: a logging handler may need it to end a span."""
 
-    def __init__(self, options: Options, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, options: ProcessOptions, clock: Callable[[], float] = time.monotonic) -> None:
         self.clock = clock
         self._options = options
         max_memory = options.process.max_memory
@@ -71,7 +71,7 @@ class Pipeline:
         self._outbox = _OwnOutbox()
         backend = Backend(options.delivery)
         self._dispatcher = Dispatcher(self._outbox, backend, options.delivery, self._log, start=False)
-        self._placer = Placer(self._traces, self._outbox, self._dispatcher, max_memory)
+        self._feeder = SpanFeeder(self._traces, self._outbox, self._dispatcher, max_memory)
         self._lock = threading.Lock()
         self._guard = ReentryGuard()
         self._wake = threading.Event()
@@ -150,7 +150,7 @@ class Pipeline:
                 if self._ended:
                     sources = [*_drain(self._ended), *sources]
                 self._take_logs()
-                took_all = self._placer.add_spans(self._placer.read(sources, ENDED), self.clock, deadline)
+                took_all = self._feeder.add_spans(self._feeder.read(sources, ENDED), self.clock, deadline)
             entry_ids, counters = range(first_id, self._outbox.last_id + 1), self._take_counters()
         self._report(counters)
         if entry_ids:
@@ -223,17 +223,17 @@ class Pipeline:
         # In this order, a span that ends meanwhile is seen twice rather than not at all, and
         # no span is taken before its log records.
         starts, before = self._recent + _drain(self.started), now - self._options.process.open_after
-        started = self._traces.unannounced = StartedSpans(self._placer, self._overdue, starts, before)
+        started = self._traces.unannounced = StartedSpans(self._feeder, self._overdue, starts, before)
         try:
             ended = _drain(self._ended)
             self._take_logs()
             for trace_id in _drain(self._dropped_trace_ids):
                 self._traces.refuse(f"{trace_id:032x}", self.clock())
-            opened = started.take_due(self._placer.bytes_for_running_steps())
+            opened = started.take_due(self._feeder.bytes_for_running_steps())
             self._recent, self._overdue = started.recent, started.overdue()
-            if spans := opened + self._placer.read(ended, ENDED):
-                self._placer.add_spans(spans, self.clock, deadline, started.by_id)
-            self._placer.place_due(now)
+            if spans := opened + self._feeder.read(ended, ENDED):
+                self._feeder.add_spans(spans, self.clock, deadline, started.by_id)
+            self._feeder.place_due(now)
         finally:
             self._traces.unannounced = None
 
@@ -248,7 +248,7 @@ class Pipeline:
     def _take_logs(self) -> None:
         dropped, self._dropped_logs = self._dropped_logs, 0
         self._traces.counters.logs.leave_out(Reason.QUOTA, dropped)
-        self._placer.add_logs(_drain(self._log_records), self.clock())
+        self._feeder.add_logs(_drain(self._log_records), self.clock())
 
     def _take_counters(self) -> Counters:
         counters, self._traces.counters = self._traces.counters, Counters()

@@ -18,7 +18,7 @@ _LAST_NANOSECOND = 2**64 - 1
 _BYTES_PER_SPAN, _BYTES_PER_ATTRIBUTE, _BYTES_PER_EVENT = 700, 100, 400
 
 
-class Reader:
+class SdkReader:
     def __init__(self) -> None:
         # By identity, since a resource is slow to hash. Both objects are kept, so their ids are not reused.
         self._origins: dict[tuple[int, int], tuple[Origin, object, object]] = {}
@@ -89,7 +89,9 @@ class Reader:
             getattr(record.severity_number, "value", 0),
             record.severity_text or "",
             getattr(emitted, "dropped_attributes", 0),
-            next(self._log_sequence),
+            _nanoseconds(record.observed_timestamp),
+            sequence := next(self._log_sequence),
+            occurrence=sequence,
             # A waiting record is held twice: as values, and as the text that detects a resend.
             weight=_BYTES_PER_SPAN + 2 * (weight + len(dump(body))),
         )

@@ -7,7 +7,7 @@ from functools import cached_property
 from opentelemetry.sdk.trace import ReadableSpan
 
 from otel_bridge.assembly.memory import BYTES_PER_NEW_TRACE
-from otel_bridge.sdk.placer import Placer
+from otel_bridge.sdk.feeder import SpanFeeder
 from otel_bridge.spans import RUNNING, Span
 
 # A span with the time it started. A Struct would cost the app's thread more than a pair.
@@ -18,9 +18,13 @@ class StartedSpans:
     """One round of the worker. Make it before taking the ended spans, so that none is missed by both."""
 
     def __init__(
-        self, placer: Placer, overdue: Iterable[weakref.ref[ReadableSpan]], starts: list[Start], before: float
+        self,
+        feeder: SpanFeeder,
+        overdue: Iterable[weakref.ref[ReadableSpan]],
+        starts: list[Start],
+        before: float,
     ) -> None:
-        self._placer = placer
+        self._feeder = feeder
         alive = [span for reference in overdue if (span := reference())]
         self._all = alive + [span for span, _ in starts]
         running = [(s, since) for s, since in starts if not s.end_time and s.context.trace_flags.sampled]
@@ -42,13 +46,13 @@ class StartedSpans:
         source = self.by_id.get(span_id)
         if source is None or not source.context.trace_flags.sampled:
             return None
-        return next(iter(self._placer.read([source], RUNNING)), None)
+        return next(iter(self._feeder.read([source], RUNNING)), None)
 
     def take_due(self, free_bytes: int) -> list[Span]:
         """As many as fit. Oldest first, so that a parent comes before its children."""
         spans, taken = [], 0
         while taken < len(self._due) and free_bytes > 0:
-            for span in self._placer.read([self._due[taken]], RUNNING):
+            for span in self._feeder.read([self._due[taken]], RUNNING):
                 spans.append(span)
                 free_bytes -= span.weight + BYTES_PER_NEW_TRACE
             taken += 1

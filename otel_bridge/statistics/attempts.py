@@ -26,14 +26,6 @@ class PlacedAttempt(msgspec.Struct, gc=False):
     error_class: str | None = None
 
 
-class PlacedAttempts(msgspec.Struct):
-    """What some placings added."""
-
-    by_graph: list[list[PlacedAttempt]] = []
-    # One for each attempt that is no more than its operation: ok, with no tokens, and near no retry.
-    plain: list[Operation] = []
-
-
 class PlacedStep(msgspec.Struct):
     # In order of number.
     attempts: list[PlacedAttempt]

@@ -43,7 +43,7 @@ class Tally(msgspec.Struct, gc=False):
         self.steps_against += other.steps_against
 
 
-class Evidence(Tally):
+class GraphTally(Tally):
     """One graph's, for one subject. A storm's has the calls and the attempts by layer of its worst case."""
 
     calls: int = 0
@@ -59,18 +59,18 @@ class Example(NamedTuple):
     layer_attempts: tuple[int, ...]
 
 
-def evidence_of(attempts: Sequence[PlacedAttempt]) -> dict[Subject, Evidence]:
+def evidence_of(attempts: Sequence[PlacedAttempt]) -> dict[Subject, GraphTally]:
     """`attempts` are one graph's."""
     if not any(attempt.number for attempt in attempts):
         return {}
     steps = steps_of(attempts)
-    found: dict[Subject, Evidence] = {}
+    found: dict[Subject, GraphTally] = {}
     for step in steps:
         if step.is_retried:
             for subject, tally in (*_futility(step), *_backoff(step)):
-                found.setdefault(subject, Evidence()).add(tally)
+                found.setdefault(subject, GraphTally()).add(tally)
     for storm in storms_of(steps):
-        evidence = found.setdefault(Subject(STORM, storm.layers), Evidence())
+        evidence = found.setdefault(Subject(STORM, storm.layers), GraphTally())
         evidence.add(_showing(storm.outermost, len(storm.outermost.attempts) - 1))
         if storm.calls > evidence.calls:
             evidence.calls, evidence.layer_attempts = storm.calls, storm.layer_attempts

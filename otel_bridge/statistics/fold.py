@@ -1,11 +1,10 @@
 """Counts steps, attempts, and the time and tokens that retries took, by operation."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
 
-from otel_bridge.statistics.attempts import PlacedAttempt, PlacedAttempts, PlacedStep, steps_of
+from otel_bridge.statistics.attempts import PlacedAttempt, PlacedStep, steps_of
 from otel_bridge.statistics.operations import OTHER, Operation
 
 
@@ -25,7 +24,7 @@ class Counts(msgspec.Struct, gc=False):
 
 
 class Statistics:
-    def __init__(self, max_operations: int) -> None:
+    def __init__(self, max_operations: float) -> None:
         self.operations: dict[Operation, Counts] = {}
         # The part of the operations' `wasted_us` that lies inside an attempt that was itself retried.
         self.nested_wasted_us: float = 0
@@ -46,13 +45,12 @@ class Statistics:
             if attempt.failed or attempt.usage:
                 _add_outcome(counts, attempt, weight, is_wasted=False)
 
-    def add_placed(self, placed: PlacedAttempts) -> None:
-        for attempts in placed.by_graph:
-            self.add(attempts)
-        for operation, number in Counter(placed.plain).items():
+    def update(self, other: "Statistics") -> None:
+        self.nested_wasted_us += other.nested_wasted_us
+        for operation, theirs in other.operations.items():
             counts = self._counts(operation)
-            counts.steps += number
-            counts.attempts += number
+            for name in Counts.__struct_fields__:
+                setattr(counts, name, getattr(counts, name) + getattr(theirs, name))
 
     def totals(self) -> Counts:
         rows = map(msgspec.structs.astuple, self.operations.values())

@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
+from msgspec import UnsetType
+
 from otel_bridge.conventions.usage import Usage
+from otel_bridge.records.kinds import Slot
 from otel_bridge.statistics.attempts import PlacedAttempt
 from otel_bridge.statistics.operations import BARE_NAMES, operation_of
 
@@ -18,15 +21,16 @@ class Completion(Protocol):
     attempt: int
     name: str
     started_us: int
-    status: str
 
+    @property
+    def status(self) -> str: ...
     @property
     def duration_us(self) -> int | None: ...
     @property
-    def error_class(self) -> str | None: ...
+    def error_class(self) -> str | UnsetType | None: ...
 
 
-def slots_needed(step: Completion) -> tuple[str, ...]:
+def slots_needed(step: Completion) -> tuple[Slot, ...]:
     return ("logs", "input") if step.name in BARE_NAMES else ("logs",)
 
 
@@ -49,7 +53,7 @@ def attempt_of(step: Completion, slots: Mapping[str, Any], tags: Mapping[str, st
         step.status == "error",
         _usage(entry["usage"]) if "usage" in entry else None,
         duration_us=step.duration_us or 0,
-        error_class=step.error_class,
+        error_class=step.error_class or None,
     )
 
 

@@ -107,11 +107,14 @@ class Rig:
         return metrics
 
     def peak_megabytes(self) -> float:
-        """The most that the running collector has had resident, by the kernel's own mark."""
-        status = Path(f"/proc/{self.collector.process.pid}/status").read_text()
-        return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) * 1024 / 1e6
+        """The most that the collector and its workers have had resident, by the kernel's own mark."""
+        statuses = "".join(Path(f"/proc/{pid}/status").read_text() for pid in self._pids())
+        return sum(map(int, re.findall(r"VmHWM:\s*(\d+) kB", statuses))) * 1024 / 1e6
 
     def cpu_seconds(self) -> float:
-        """The running collector's user and system time."""
-        fields = Path(f"/proc/{self.collector.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        """The user and system time of the running collector and its workers."""
+        stats = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in self._pids())
+        return sum(int(fields[11]) + int(fields[12]) for fields in stats) / os.sysconf("SC_CLK_TCK")
+
+    def _pids(self) -> set[int]:
+        return {self.collector.process.pid, *self.collector.workers()}

@@ -8,7 +8,7 @@ import pytest
 from collector.local import store
 from support import local_server as records
 from support.graphs import graphs_of
-from tests.released.stored import restore
+from tests.released.stored import FORMAT_1
 from tests.retry_traces import Trace, counted, independent_count, random_spans, records_of
 
 HOUR_MS = 3_600_000
@@ -199,7 +199,7 @@ def test_any_name_is_text_and_fits_the_page(visit, page, rows, links, expect, wi
 
 
 def test_the_graphs_of_a_released_database_are_on_the_page(page, serve, tmp_path, rows, selected, expect):
-    restore("records.db", tmp_path)
+    FORMAT_1.restore("records.db", tmp_path)
     served = serve(retention=1e10)
     page.goto(f"{served.server.url}/?page=retries")
     expect(rows.first).to_contain_text("GET shop.test")

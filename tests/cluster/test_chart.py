@@ -264,3 +264,17 @@ def test_the_compose_file_is_valid_and_its_command_is_ours(tmp_path):
     [service] = json.loads(described)["services"].values()
     assert parse(COMMANDS, service["command"])[0] is COMMANDS["collect"]
     assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize(
+    ("values", "workers"),
+    [
+        ({}, 1),
+        ({"resources": {"requests": {"cpu": "250m"}}}, 1),
+        ({"resources": {"limits": {"cpu": 2.5}}}, 3),
+        ({"resources": {"requests": {"cpu": "16000m"}}}, 4),
+        ({"settings": {"workers": 7}}, 7),
+    ],
+)
+def test_the_workers_follow_the_cpu(values, workers):
+    assert tomllib.loads(render(**values)["ConfigMap", NAME]["data"]["settings.toml"])["workers"] == workers

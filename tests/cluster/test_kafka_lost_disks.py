@@ -12,7 +12,7 @@ import pytest
 
 from collector.kafka.batch import Partition
 from collector.kafka.connecting import connect_to_marks
-from collector.kafka.group import Unanswered
+from collector.kafka.group import KafkaUnanswered
 from collector.kafka.settings import KafkaSettings
 from collector.otlp.requests import TRACES
 from otel_bridge.log import ThrottledLog
@@ -257,6 +257,6 @@ def test_a_topic_that_is_closed_to_us_does_not_pass_for_deleted(broker, tmp_path
     topics = broker.topics(1, 1)
     marks = connect_to_marks(KafkaSettings(broker.address, topics.group), tmp_path, ThrottledLog())
     broker.deny("TOPIC", topics.spans)
-    with pytest.raises(Unanswered, match="authorization"):
+    with pytest.raises(KafkaUnanswered, match="authorization"):
         eventually(lambda: marks.bounds(Partition(topics.spans, 0)) is None, 10)
     assert marks.bounds(Partition("deleted", 0)) == (0, 0)

@@ -120,7 +120,11 @@ def test_kafka_has_its_variables_metrics_and_stored_counters(release, start, bac
         collector.kill()
     assert "in the group readers" in collector.log
     assert not missing_metrics(release, text)
-    stored = {k: n for k, n in release.counted.items() if k.startswith("kafka") and "lag" not in k}
+    stored = {
+        k: n
+        for k, n in release.counted.items()
+        if k.startswith("kafka") and "lag" not in k and "mark_" not in k
+    }
     assert {name: surface.series(text)[name] for name in stored} == stored
 
 

@@ -8,13 +8,13 @@ from rich.segment import Segment, Segments
 from rich.style import Style
 
 from collector.cli.display.hints import hint_of
-from collector.cli.display.outline import Node, Outline, outlines_of
+from collector.cli.display.outline import Branch, Outline, outlines_of
 from collector.cli.display.terminal import duration, shown
-from collector.history.conversion import lines_of
 from collector.history.summary import counted
-from otel_bridge.assembly.outbox_entries import OutboxEntry
+from otel_bridge.assembly.outbox_entries import OutboxEntry, lines_of
 from otel_bridge.assembly.tree import MISSING_NAME
 from otel_bridge.log import logger, printable
+from otel_bridge.records.kinds import Step
 from otel_bridge.retries.matching import WHY
 
 _NAME_CHARACTERS, _WHY_CHARACTERS = 120, 300
@@ -54,7 +54,7 @@ class Drawing:
 
     def _tree(self, outline: Outline) -> Iterator[Segment]:
         guides = self._guides
-        pending: list[tuple[Node, str, str, object]] = [
+        pending: list[tuple[Branch, str, str, object]] = [
             (root, "", "", None) for root in outline.roots()[::-1]
         ]
         while pending:
@@ -95,26 +95,23 @@ def _heading(outline: Outline) -> Iterator[Part]:
         yield "truncated", "red"
 
 
-def _row(outline: Outline, node: Node, outer_service: object) -> Iterator[Part]:
+def _row(outline: Outline, node: Branch, outer_service: object) -> Iterator[Part]:
     step = node.record
-    name = shown(step.name, _NAME_CHARACTERS)
-    yield name, "red" if step.status == "error" else "none"
+    name, ended = shown(step.name, _NAME_CHARACTERS), step if isinstance(step, Step) else None
+    yield name, "red" if ended and ended.status == "error" else "none"
     if (service := node.span_entry.get("service")) and service != outer_service:
         yield f"[{shown(str(service))}]", "blue"
     if node.is_retried:
         yield f"attempt {step.attempt}", "yellow"
-    if step.kind == "step":
-        yield duration(step.duration_us), "cyan"
+    if ended:
+        yield duration(ended.duration_us), "cyan"
     else:
         yield "not in the input" if step.name == MISSING_NAME else "running", "magenta"
     if (hint := shown(hint_of(outline.slot(step, "input")))) not in name:
         yield hint, "dim"
-    if step.status == "error":
+    if ended and ended.status == "error":
         error = outline.slot(step, "error")
         message = error.get("message") if type(error) is dict else None
-        yield (
-            "failed: " + shown(f"{step.error_class}: {message}" if message else step.error_class),
-            "bold red",
-        )
-    if cut := [slot for slot, handle in step.slots.items() if handle.state == "truncated"]:
+        yield "failed: " + shown(": ".join(map(str, filter(None, (ended.error_class, message))))), "bold red"
+    if ended and (cut := [slot for slot, handle in ended.slots.items() if handle.state == "truncated"]):
         yield shown(", ".join(cut)) + " truncated", "yellow"

@@ -7,78 +7,53 @@ from typing import Any
 import msgspec
 
 from otel_bridge.records.canonical import parse
+from otel_bridge.records.kinds import Record, Slot, Step, StepOpen, TraceClose, TraceOpen, Value, read_record
 from otel_bridge.records.paths import ORDINAL_DIGITS
 
 
-class Handle(msgspec.Struct):
-    content_id: str = ""
-    state: str = "present"
-
-
-class Record(msgspec.Struct):
-    """The members, of all five kinds, that a drawing uses."""
-
-    kind: str
-    trace_id: str
-    started_at: str = ""
-    tags: dict[str, str] = {}
-    path: str = ""
-    attempt: int = 0
-    name: str = ""
-    started_us: int = 0
-    duration_us: int = 0
-    status: str = ""
-    error_class: str = ""
-    slots: dict[str, Handle] = {}
-    content_id: str = ""
-    encoding: str = ""
-    value: str = ""
-    records_lost: int = 0
-    truncated: bool = False
-
-
 @dataclass
-class Node:
-    record: Record
+class Branch:
+    record: Step | StepOpen
     span_entry: dict[str, Any]
     is_retried: bool
-    children: list["Node"] = field(default_factory=list)
+    children: list["Branch"] = field(default_factory=list)
 
 
 class Outline:
     def __init__(self, graph_id: str) -> None:
         self.id = graph_id
-        self.opening: Record | None = None
-        self.closing: Record | None = None
-        self.attempts: dict[tuple[str, int], Record] = {}
-        self._values: dict[str, Record] = {}
+        self.opening: TraceOpen | None = None
+        self.closing: TraceClose | None = None
+        self.attempts: dict[tuple[str, int], Step | StepOpen] = {}
+        self._values: dict[str, Value] = {}
 
     def add(self, record: Record) -> None:
-        match record.kind:
-            case "trace-open":
+        match record:
+            case TraceOpen():
                 self.opening = record
-            case "trace-close":
+            case TraceClose():
                 self.closing = record
-            case "value":
+            case Value():
                 self._values[record.content_id] = record
-            case "step":
+            case Step():
                 self.attempts[record.path, record.attempt] = record
-            case "step-open":
+            case StepOpen():
                 self.attempts.setdefault((record.path, record.attempt), record)
 
-    def slot(self, step: Record, name: str) -> Any:
-        value = self._values.get(step.slots[name].content_id) if name in step.slots else None
+    def slot(self, step: Step | StepOpen, name: Slot) -> Any:
+        handle = step.slots.get(name) if isinstance(step, Step) else None
+        value = self._values.get(handle.content_id) if handle else None
         if value is None or value.encoding == "base64":
             return None
         return parse(value.value) if value.encoding == "json" else value.value
 
-    def roots(self) -> list[Node]:
-        roots: list[Node] = []
-        steps: dict[str, list[Node]] = defaultdict(list)
-        by_span_id: dict[tuple[str, str], Node] = {}
+    def roots(self) -> list[Branch]:
+        roots: list[Branch] = []
+        steps: dict[str, list[Branch]] = defaultdict(list)
+        by_span_id: dict[tuple[str, str], Branch] = {}
         for (path, attempt), record in sorted(self.attempts.items()):
             entry = self._span_entry(record)
-            node = Node(record, entry, attempt > 0 or (path, 1) in self.attempts)
+            node = Branch(record, entry, attempt > 0 or (path, 1) in self.attempts)
             ancestors = (path[:end] for end in range(len(path) - ORDINAL_DIGITS, 0, -ORDINAL_DIGITS))
             if above := next((ancestor for ancestor in ancestors if ancestor in steps), None):
                 # Attempts share a path, so only the span entry says which of them a child is from.
@@ -91,16 +66,13 @@ class Outline:
                 by_span_id[path, str(entry["span_id"])] = node
         return roots
 
-    def _span_entry(self, step: Record) -> dict[str, Any]:
+    def _span_entry(self, step: Step | StepOpen) -> dict[str, Any]:
         entries = self.slot(step, "logs")
         return entries[0] if type(entries) is list and entries and type(entries[0]) is dict else {}
 
 
-def _running_at(time_us: int, attempts: list[Node]) -> Node:
+def _running_at(time_us: int, attempts: list[Branch]) -> Branch:
     return next((node for node in reversed(attempts) if node.record.started_us <= time_us), attempts[0])
-
-
-_decode = msgspec.json.Decoder(Record).decode
 
 
 def outlines_of(lines: bytes) -> tuple[list[Outline], list[str]]:
@@ -109,7 +81,7 @@ def outlines_of(lines: bytes) -> tuple[list[Outline], list[str]]:
     faults = []
     for line in lines.splitlines():
         try:
-            record = _decode(line)
+            record = read_record(line)
         except (msgspec.DecodeError, RecursionError) as error:
             faults.append(str(error))
             continue

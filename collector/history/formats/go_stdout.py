@@ -7,7 +7,7 @@ import msgspec
 
 from collector.history.formats import building
 from collector.history.formats.building import Item, Message, id_of, rfc3339, shaped
-from collector.history.formats.otlp import Metrics
+from collector.history.formats.otlp import MetricsOnly
 from collector.otlp.json_reading import any_value, pairs_of, value_of
 from collector.otlp.requests import LOG_RECORDS, ParsedRequest, Undecodable
 from otel_bridge.records.canonical import well_formed
@@ -100,7 +100,7 @@ def recognises(document: dict[str, Any]) -> bool:
 
 def read(document: dict[str, Any]) -> Iterator[ParsedRequest]:
     if document.keys() >= _METRICS_KEYS:
-        raise Metrics
+        raise MetricsOnly
     try:
         if document.keys() >= _SPAN_KEYS:
             return building.requests([_span(shaped(document, _Span))])

@@ -32,7 +32,7 @@ _KEYS = frozenset(_METRICS_KEYS).union(*_REQUEST_KEYS.values(), *_RESOURCE_KEYS.
 _TIMES = {TRACES: ("start_time_unix_nano",), LOG_RECORDS: ("time_unix_nano", "observed_time_unix_nano")}
 
 
-class Metrics(Undecodable):
+class MetricsOnly(Undecodable):
     """The Collector may write them to the same file as spans."""
 
 
@@ -54,7 +54,7 @@ def read(document: dict[str, Any]) -> Iterator[ParsedRequest]:
         elif any(key in document for key in _RESOURCE_KEYS[signal]):
             yield _from_json(signal, {signal.nesting.resources: [document]})
     if any(key in document for key in _METRICS_KEYS):
-        raise Metrics
+        raise MetricsOnly
 
 
 def read_body(body: bytes) -> ParsedRequest:
@@ -71,7 +71,7 @@ def read_body(body: bytes) -> ParsedRequest:
         # The signals share their outer fields. Read as the wrong one, an item has neither ids nor a time.
         if request.by_trace or not request.received or _has_times(signal, body):
             return request
-    raise Metrics if _has_metrics(body) else Undecodable("not an OTLP protobuf request of spans or logs")
+    raise MetricsOnly if _has_metrics(body) else Undecodable("not an OTLP protobuf request of spans or logs")
 
 
 def _from_json(signal: Signal, request: dict[str, Any]) -> ParsedRequest:

@@ -7,10 +7,9 @@ import msgspec
 
 from collector.otlp.requests import Undecodable
 from collector.storage.spool import Spool
-from otel_bridge.assembly.outbox_entries import OutboxEntry
+from otel_bridge.assembly.outbox_entries import OutboxEntry, entries_of_lines
 
 _KINDS = ("trace-open", "step-open", "step", "value", "trace-close")
-_ENTRY_BYTES = 512 << 10
 
 
 def recognises(document: dict[str, Any]) -> bool:
@@ -34,12 +33,4 @@ def spool_record(document: dict[str, Any], spool: Spool) -> None:
 def entries(spool: Spool) -> Iterator[list[OutboxEntry]]:
     """Yields the outbox entries of one graph at a time."""
     for graph_id, lines in spool.groups():
-        runs: list[list[bytes]] = []
-        bytes_left = 0
-        for line in lines:
-            if bytes_left <= 0:
-                runs.append([])
-                bytes_left = _ENTRY_BYTES
-            runs[-1].append(line)
-            bytes_left -= len(line)
-        yield [OutboxEntry(graph_id, b"".join(run), len(run), counts_loss=False) for run in runs]
+        yield list(entries_of_lines(graph_id, b"".join(lines), counts_loss=False))

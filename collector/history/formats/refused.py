@@ -18,7 +18,7 @@ _XRAY_ID = re.compile(r"1-[0-9a-f]{8}-[0-9a-f]{24}")
 _CLOUD_TRACE_NAME = re.compile(r"projects/[^/]+/traces/")
 
 
-class Refused(NamedTuple):
+class ForeignFormat(NamedTuple):
     name: str
     instead: str
     # An object is of the format if it has all the keys of one entry, or passes `test`.
@@ -32,13 +32,13 @@ class Refused(NamedTuple):
 
 
 REFUSED = (
-    Refused(
+    ForeignFormat(
         "AWS X-Ray's JSON",
         f"{_SEND_OTLP}; the Collector's awsxray receiver takes segments",
         ({"Traces", "UnprocessedTraceIds"}, {"Id", "Segments"}, {"TraceSummaries"}),
         lambda value: "start_time" in value and _XRAY_ID.fullmatch(str(value.get("trace_id"))),
     ),
-    Refused(
+    ForeignFormat(
         "Google Cloud Trace's JSON",
         _SEND_OTLP,
         ({"projectId", "traceId", "spans"},),
@@ -46,7 +46,7 @@ REFUSED = (
             value.keys() == {"projectId", "traceId"} or _CLOUD_TRACE_NAME.match(str(value.get("name")))
         ),
     ),
-    Refused(
+    ForeignFormat(
         "Langfuse's JSON",
         f"its SDKs are built on OpenTelemetry, so {_SEND_OTLP}",
         (
@@ -59,7 +59,7 @@ REFUSED = (
             {"trace", "observations"},
         ),
     ),
-    Refused(
+    ForeignFormat(
         "the output of Node's ConsoleSpanExporter",
         f"use OTLPTraceExporter, and {_SEND_OTLP}",
         ({"traceId", "id", "attributes", "status"},),
@@ -67,7 +67,7 @@ REFUSED = (
             rf"traceId: {_COLOUR}'[0-9a-f]{{32}}'(?s:.{{0,1000}}?)\bid: {_COLOUR}'[0-9a-f]{{16}}'"
         ),
     ),
-    Refused(
+    ForeignFormat(
         "the text of the Collector's debug exporter",
         "add the Collector's file exporter to the pipeline, and give its file",
         ({"msg", "resource spans"},),
@@ -75,14 +75,14 @@ REFUSED = (
             r'Resource(?:Spans|Traces) #\d|Trace ID {3,9}: [0-9a-f]{32}|"(?:resource |#)spans": \d'
         ),
     ),
-    Refused(
+    ForeignFormat(
         "the text of Java's console exporter",
         "set OTEL_TRACES_EXPORTER=logging-otlp",
         text=re.compile(r"' : [0-9a-f]{32} [0-9a-f]{16} [A-Z]{6,8} \[tracer: "),
     ),
-    Refused("the text of .NET's console exporter", _SEND_OTLP, text=re.compile(r"Activity\.TraceId: ")),
-    Refused("Zipkin v1 JSON", "export the traces from /api/v2", test=zipkin.is_version_1),
-    Refused(
+    ForeignFormat("the text of .NET's console exporter", _SEND_OTLP, text=re.compile(r"Activity\.TraceId: ")),
+    ForeignFormat("Zipkin v1 JSON", "export the traces from /api/v2", test=zipkin.is_version_1),
+    ForeignFormat(
         "a Tempo search result",
         "it only lists traces, so fetch each from /api/v2/traces/ID",
         ({"traceID", "rootServiceName"},),
@@ -101,20 +101,20 @@ _HEADING = re.compile(r"<(?:title|h1|message)>([^<]*)", re.IGNORECASE)
 _ERROR_KEYS = {"message", "detail", "details", "code", "status", "statusCode", "title", "type", "traceID"}
 
 
-def of_object(value: dict[str, Any]) -> Refused | None:
+def of_object(value: dict[str, Any]) -> ForeignFormat | None:
     for known in REFUSED:
         if any(keys <= value.keys() for keys in known.keys) or known.test(value):
             return known
     return None
 
 
-def of_members(value: dict[str, Any]) -> Refused | None:
+def of_members(value: dict[str, Any]) -> ForeignFormat | None:
     """An API lists its traces under some key, and the first says what they are."""
     firsts = (member[0] for member in value.values() if type(member) is list and member)
     return next(filter(None, (of_object(first) for first in firsts if type(first) is dict)), None)
 
 
-def of_text(text: str) -> Refused | None:
+def of_text(text: str) -> ForeignFormat | None:
     return next((known for known in REFUSED if known.text and known.text.search(text)), None)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
-from collector.history.stores.client import Client, Failed, Query, Response
+from collector.history.stores.client import Failed, Query, Response, StoreClient
 from collector.history.stores.listings import Listing
 
 # The traces that a search asks for.
@@ -60,7 +60,7 @@ class StoreApi(ABC):
     BLIND_FOR: ClassVar[int] = 0
     PING: ClassVar[str]
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: StoreClient) -> None:
         self.client = client
         self.name = client.name
         # Whether one request can fetch several traces.

@@ -11,6 +11,7 @@ import httpx
 import msgspec
 
 from collector.history.files import MAX_DOCUMENT
+from otel_bridge.backoff import Patience, pause_after
 from otel_bridge.delivery.protocol import retry_after_seconds, secrets_of
 from otel_bridge.delivery.proxies import environment_proxy, socks_extensions
 from otel_bridge.errors import BridgeError
@@ -65,7 +66,7 @@ class Response(NamedTuple):
         return self.body
 
 
-class Client:
+class StoreClient:
     """Safe to share between threads. `ping` is a cheap route of the store."""
 
     def __init__(
@@ -95,7 +96,7 @@ class Client:
         self._log = ThrottledLog()
         self._closed = threading.Event()
         self._not_before = 0.0
-        self._failing_since: float | None = None
+        self._outage: Patience | None = None
         self._has_answered = False
         self._last_good: tuple[str, Query] = (ping, {})
 
@@ -116,10 +117,9 @@ class Client:
                 if is_store_up and failures >= tries:
                     raise
                 self._log.warn("failing", "%s: %s; trying again", self.name, failure)
-                self._failing_since = since = self._failing_since or time.monotonic()
-                pause = min(FIRST_PAUSE_SECONDS * 2 ** min(failures - 1, 16), _LONGEST_PAUSE_SECONDS)
-                self._closed.wait(pause)
-                is_late = time.monotonic() - since >= self._give_up_after
+                self._outage = outage = self._outage or Patience(self._give_up_after)
+                self._closed.wait(pause_after(failures, FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS))
+                is_late = outage.is_over
                 is_store_up = (is_late or failures >= tries - 1) and self._answers_others()
                 if is_late and not is_store_up:
                     raise Unavailable(self.name, f"gave up: {failure}") from None
@@ -130,7 +130,7 @@ class Client:
             parsed = parse(response)
         except (ValueError, RecursionError, msgspec.DecodeError):
             raise self._failure(response, headers) from None
-        self._failing_since, self._has_answered = None, True
+        self._outage, self._has_answered = None, True
         if response.status == 200:
             self._last_good = path, query
         return parsed
@@ -153,7 +153,7 @@ class Client:
             return False
         if response.status != 200 and self._failure(response, headers).is_overload:
             return False
-        self._failing_since = None
+        self._outage = None
         return True
 
     def _request(self, path: str, query: Query) -> tuple[Response, httpx.Headers]:

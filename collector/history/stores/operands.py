@@ -9,7 +9,7 @@ from typing import NamedTuple
 import httpx
 
 from collector.history.stores.api import StoreApi
-from collector.history.stores.client import Client
+from collector.history.stores.client import StoreClient
 from collector.history.stores.jaeger import Jaeger
 from collector.history.stores.tempo import Tempo
 from collector.history.stores.zipkin import Zipkin
@@ -34,7 +34,7 @@ class StoreAddress(NamedTuple):
 
     def open(self, settings: SourceSettings, give_up_after: float) -> StoreApi:
         api = APIS[self.kind]
-        return api(Client(self.kind, self.url, settings.source_headers, give_up_after, api.PING))
+        return api(StoreClient(self.kind, self.url, settings.source_headers, give_up_after, api.PING))
 
 
 def split_operands(operands: Iterable[str]) -> tuple[list[str], list[StoreAddress]]:

@@ -47,7 +47,7 @@ class Doubt(msgspec.Struct):
         return f"{self.source}, {describe(self.window)}: {self.reason}"
 
 
-class Position(msgspec.Struct):
+class Bookmark(msgspec.Struct):
     """How far a walk has come. It is stored."""
 
     # By store and service: the time before which all is taken.
@@ -59,7 +59,7 @@ class Position(msgspec.Struct):
 
 
 @dataclass
-class Batch:
+class TraceBatch:
     """Whole traces. Once the caller has dealt with them, the walk's `position` may be stored."""
 
     requests: list[ParsedRequest] = field(default_factory=list)
@@ -75,7 +75,7 @@ class Batch:
 
 
 class Walk:
-    def __init__(self, apis: Sequence[StoreApi], selection: Selection, now: int, position: Position) -> None:
+    def __init__(self, apis: Sequence[StoreApi], selection: Selection, now: int, position: Bookmark) -> None:
         self.position = position
         # Why the walk ended early; empty if it did not.
         self.stopped = ""
@@ -86,7 +86,7 @@ class Walk:
         self._settled = min(self._until, now - max(api.BLIND_FOR for api in apis))
         self._cursors: dict[str, Cursor] = {}
         self._first_start: int | None = None
-        self._batch = Batch()
+        self._batch = TraceBatch()
 
     @property
     def reached(self) -> int:
@@ -111,7 +111,7 @@ class Walk:
         """What no batch has named."""
         return list(filter(None, [*map(str, self.position.doubts.values()), self.stopped]))
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[TraceBatch]:
         try:
             cursors = [cursor for api in self._apis for cursor in self._cursors_of(api)]
             self._cursors = dict(cursors)
@@ -131,7 +131,7 @@ class Walk:
             cursor.position = max(self.position.reached.get(key, 0) // api.UNIT * api.UNIT, span.start)
             yield key, cursor
 
-    def _take_window(self, key: str, cursor: Cursor) -> Iterator[Batch]:
+    def _take_window(self, key: str, cursor: Cursor) -> Iterator[TraceBatch]:
         searched, taken = cursor.search(), self.position.taken
         if self._is_outage(cursor, searched):
             raise Unavailable(cursor.api.name, searched.doubt)
@@ -168,10 +168,10 @@ class Walk:
         others = [each for each in self._cursors.values() if each.api is cursor.api and each is not cursor]
         return all(each.fails_at(start) for each in others[:3])
 
-    def _end_batch(self) -> Batch:
+    def _end_batch(self) -> TraceBatch:
         passed = min(self.reached, self._settled) - _OVERLAP
         self.position.taken = {key: end for key, end in self.position.taken.items() if end >= passed}
-        batch, self._batch = self._batch, Batch()
+        batch, self._batch = self._batch, TraceBatch()
         return batch
 
     def _groups(self, traces: list[Listed]) -> Iterator[list[str]]:

@@ -13,12 +13,12 @@ import msgspec
 
 from collector.local.retries import sums
 from collector.local.retries.sums import ALL_OPERATIONS, OPERATION, Share
-from collector.local.schema import IN_FLIGHT, Attempt
+from collector.local.schema import IN_FLIGHT, AttemptRow
 from collector.storage.database import Database
 from otel_bridge.log import ThrottledLog
 from otel_bridge.records.canonical import parse
 from otel_bridge.statistics.attempts import PlacedAttempt, steps_of
-from otel_bridge.statistics.findings import Evidence, Subject, evidence_of
+from otel_bridge.statistics.findings import GraphTally, Subject, evidence_of
 from otel_bridge.statistics.fold import Counts, Statistics
 from otel_bridge.statistics.operations import OTHER, Operation
 from otel_bridge.statistics.records import attempt_of, slots_needed, weight_of
@@ -91,7 +91,7 @@ def _read_attempts(
         WHERE graph IN (SELECT value FROM json_each(?))""",
         (ids,),
     ).fetchone()
-    stored = msgspec.json.decode(f"[{rows or ''}]", type=list[tuple[int, Attempt]])
+    stored = msgspec.json.decode(f"[{rows or ''}]", type=list[tuple[int, AttemptRow]])
     completed = [(graph, attempt) for graph, attempt in stored if attempt.status != IN_FLIGHT]
     by_graph = defaultdict(list)
     for start in range(0, len(completed), _ATTEMPTS_A_READ):
@@ -101,7 +101,7 @@ def _read_attempts(
     return by_graph
 
 
-def _read_slots(sql: sqlite3.Connection, attempts: Sequence[tuple[int, Attempt]]) -> list[dict[str, Any]]:
+def _read_slots(sql: sqlite3.Connection, attempts: Sequence[tuple[int, AttemptRow]]) -> list[dict[str, Any]]:
     """For each attempt, the JSON values that the fold reads, of those that have arrived."""
     wanted = [
         (graph, handle.content_id, position, slot)
@@ -144,7 +144,7 @@ def _shares_of(
     return shares | findings
 
 
-def _finding_share(graph: _Graph, seen: Evidence) -> Share:
+def _finding_share(graph: _Graph, seen: GraphTally) -> Share:
     return graph.share(
         1,  # Sampling keeps every retry.
         Counts(steps=seen.steps, wasted_us=float(seen.wasted_us)),

@@ -38,6 +38,7 @@ volume:
   maxDisk: 8GiB
 
 resources:
+  # A replica has a worker for each core of its CPU limit, or else of this request, up to 4.
   requests: {cpu: "1", memory: 512Mi}
   # 32 times settings.max_request, which bounds the requests in memory. Change the two together.
   limits: {memory: 2Gi}

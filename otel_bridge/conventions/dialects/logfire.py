@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from otel_bridge.conventions.dialects.dialect import Dialect
 from otel_bridge.conventions.dialects.genai import CHOICE
+from otel_bridge.counters import Counters, Reason
 from otel_bridge.records.canonical import parse_structure
-from otel_bridge.spans import CONSUMER, RUNNING, SERVER, Attributes, LogRecord, Span
+from otel_bridge.spans import CONSUMER, ENDED, RUNNING, SERVER, Attributes, LogRecord, Span
 
-SPAN_TYPE = "logfire.span_type"
+_SPAN_TYPE = "logfire.span_type"
 _MARKS = ("logfire.", "pydantic_ai.")
 
 
@@ -58,13 +59,32 @@ def _is_prompt(message: Attributes) -> bool:
     )
 
 
-def meaning_of(span: Span) -> Span | LogRecord:
+def sort_out(received: list[Span]) -> tuple[list[Span], list[LogRecord], list[Span | LogRecord]]:
+    """The spans and log records that these mean; and again, those of both that were sent as another span."""
+    spans: list[Span] = []
+    stand_ins = []
+    for span in received:
+        meaning = _meaning_of(span) if _SPAN_TYPE in span.attributes and span.state == ENDED else span
+        if meaning is not span:
+            stand_ins.append(meaning)
+        if type(meaning) is Span:
+            spans.append(meaning)
+    return spans, [each for each in stand_ins if isinstance(each, LogRecord)], stand_ins
+
+
+def count_stand_in(meaning: Span | LogRecord, counters: Counters) -> None:
+    is_log = isinstance(meaning, LogRecord)
+    counters.spans.leave_out(Reason.LOG_SPAN if is_log else Reason.START_NOTICE)
+    counters.logs.received += is_log
+
+
+def _meaning_of(span: Span) -> Span | LogRecord:
     """A pending span is its parent's start, and a log span is a log record of its parent."""
-    span_type = span.attributes[SPAN_TYPE]
+    span_type = span.attributes[_SPAN_TYPE]
     if span_type == "pending_span" and span.parent_id:
         parent_id = str(span.attributes.get("logfire.pending_parent_id") or "").lower()
         parent_id = parent_id.zfill(16) if parent_id.strip("0") else ""
-        own_keys = (SPAN_TYPE, "logfire.pending_parent_id")
+        own_keys = (_SPAN_TYPE, "logfire.pending_parent_id")
         attributes = {key: value for key, value in span.attributes.items() if key not in own_keys}
         return replace(
             span,

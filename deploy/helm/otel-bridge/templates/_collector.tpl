@@ -24,7 +24,14 @@
 {{- fail (printf "the chart sets %s: take it out of settings" $key) }}
 {{- end }}
 {{- end }}
-{{- range $key, $value := mergeOverwrite (dict "log_format" "json") .Values.settings $own }}
+{{- $defaults := dict "log_format" "json" }}
+{{- /* A container sees all of its node's cores, whatever its share of them. */}}
+{{- $resources := default dict .Values.resources }}
+{{- with (default dict $resources.limits).cpu | default (default dict $resources.requests).cpu | default "" | toString }}
+{{- $cores := divf (trimSuffix "m" .) (ternary 1000 1 (hasSuffix "m" .)) }}
+{{- $_ = set $defaults "workers" (ceil $cores | int | max 1 | min 4) }}
+{{- end }}
+{{- range $key, $value := mergeOverwrite $defaults .Values.settings $own }}
 {{- if not (kindIs "invalid" $value) }}
 {{ $key }} = {{ include "otel-bridge.toml" $value }}
 {{- end }}

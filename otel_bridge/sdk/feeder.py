@@ -10,11 +10,11 @@ from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.counters import Reason
 from otel_bridge.delivery.dispatcher import Dispatcher
 from otel_bridge.delivery.outbox import MemoryOutbox
-from otel_bridge.sdk.reading import Reader
+from otel_bridge.sdk.reading import SdkReader
 from otel_bridge.spans import ENDED, Span
 
 
-class Placer:
+class SpanFeeder:
     """Used under the pipeline's lock, so it never logs: it counts losses in `traces.counters`."""
 
     def __init__(
@@ -22,15 +22,16 @@ class Placer:
     ) -> None:
         self._traces, self._outbox, self._dispatcher = traces, outbox, dispatcher
         self._max_memory = max_memory
-        self._reader = Reader()
+        self._reader = SdkReader()
 
     def read(self, sources: Iterable[ReadableSpan], state: int) -> list[Span]:
         spans, counters = [], self._traces.counters
         for source in sources:
             try:
                 span, loss = self._reader.span(source, state), Reason.INVALID
-            except Exception as error:
-                span, loss, counters.error = None, Reason.UNTRANSLATABLE, error
+            except Exception:
+                span, loss = None, Reason.UNTRANSLATABLE
+                counters.note_error()
             if span:
                 spans.append(span)
             elif state == ENDED:
@@ -42,8 +43,8 @@ class Placer:
             try:
                 if record := self._reader.log_record(source):
                     self._traces.add_logs([record], now)
-            except Exception as error:
-                self._traces.counters.error = error
+            except Exception:
+                self._traces.counters.note_error()
                 self._traces.counters.logs.leave_out(Reason.UNTRANSLATABLE)
 
     def add_spans(
