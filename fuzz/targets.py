@@ -17,7 +17,7 @@ from collector.storage.store import StoreCounters
 from collector.storage.traces import SpanChunk, StoredTrace, TraceRow
 from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
 from otel_bridge.native import IS_BUILT
-from otel_bridge.records.canonical import dump, dump_in_python, parse, quote, rewrite
+from otel_bridge.records.canonical import dump, parse, quote, rewrite
 from otel_bridge.redaction.signs import has_sign, has_sign_in_python
 from otel_bridge.settings import GraphSettings, WaitSettings
 from support.assembly import assert_balanced
@@ -63,12 +63,9 @@ def native(body: bytes) -> None:
             for group in groups:
                 expected = [span_of(raw, "", origin_of(group), 0.0, n) for n, raw in enumerate(group.items)]
                 assert _describe(spans_of([group], "", 0.0, 0)) == _describe(expected)
-                assert all(dump(span.attributes) == dump_in_python(span.attributes) for span in expected)
     text = body.decode(errors="replace")
-    for value in (parse(text), body.decode(errors="surrogateescape")):
-        assert dump(value) == dump_in_python(value)
     if (rewritten := rewrite(text)) is not None:
-        assert bytes(rewritten) == dump_in_python(parse(text))
+        assert bytes(rewritten) == dump(parse(text))
     assert _describe(quote(text.encode())) == _describe(text)
     assert has_sign(body) == has_sign_in_python(body)
 

@@ -15,10 +15,7 @@ from collector.otlp.requests import TRACES, Group, RawOrigin, by_trace_in_python
 from otel_bridge.native import IS_BUILT, speedups
 from otel_bridge.records.canonical import (
     dump,
-    dump_in_python,
-    is_deeper_in_python,
     parse,
-    plain,
     quote,
     rewrite,
     survey_in_python,
@@ -87,27 +84,9 @@ def test_merged_and_damaged_spans_that_still_parse_are_read_alike(first, second,
     assert_read_alike(bytes(raw))
 
 
-@settings(max_examples=300)
-@given(nested(SCALARS | st.integers() | ANY_TEXT, ANY_TEXT), st.integers(0, 4))
-def test_json_is_written_alike(value, limit):
-    value = plain(value)
-    assert dump(value) == dump_in_python(value)
-    assert speedups.is_deeper(value, limit) == is_deeper_in_python(value, limit)
-
-
-@pytest.mark.parametrize("size", [47, 48, 49, 5000])
-def test_wide_deep_and_long_values_are_written_alike(size):
-    deep = json.loads("[" * min(size, 150) + "]" * min(size, 150))
-    value = {f"k{n * 7919 % size}": "\1" * n for n in range(min(size, 400))} | {
-        "deep": deep,
-        "long": "é\n" * size,
-    }
-    assert dump(value) == dump_in_python(value)
-
-
 def assert_rewritten_alike(text):
     if (rewritten := rewrite(text)) is not None:
-        assert bytes(rewritten) == dump_in_python(parse(text))
+        assert bytes(rewritten) == dump(parse(text))
 
 
 ORDINARY_JSON = st.lists(
@@ -123,7 +102,7 @@ SPELLINGS = st.fixed_dictionaries({"ensure_ascii": st.booleans(), "indent": st.s
 @settings(max_examples=200)
 @given(ORDINARY_JSON, SPELLINGS)
 def test_ordinary_json_text_is_rewritten(value, spelling):
-    assert bytes(rewrite(json.dumps(value, **spelling).replace("/", "\\/"))) == dump_in_python(value)
+    assert bytes(rewrite(json.dumps(value, **spelling).replace("/", "\\/"))) == dump(value)
 
 
 @settings(max_examples=300)

@@ -5,15 +5,11 @@ Each function does the ordinary case, and leaves anything unusual to the Python 
 """
 
 cimport cython
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from cpython.dict cimport PyDict_Next
-from cpython.mem cimport PyMem_Free
-from cpython.object cimport PyObject
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memchr, memcmp, memcpy, strlen, strncmp
+from libc.string cimport memchr, memcmp, memcpy, strncmp
 
 import msgspec
 
@@ -24,8 +20,6 @@ cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(object text)
     const char* ascii_of "(const char*)PyUnicode_1BYTE_DATA"(object text)
     Py_ssize_t PyUnicode_GET_LENGTH(object text)
-    char* PyOS_double_to_string(double value, char form, int precision, int flags, int* kind) except NULL
-    long long PyLong_AsLongLongAndOverflow(object number, int* overflow)
 
 ctypedef const unsigned char* Bytes
 

@@ -60,7 +60,7 @@ def _as_str(value: object) -> str:
     return str.__str__(value) if isinstance(value, str) else str(value)
 
 
-def dump_in_python(value: Any) -> bytes:
+def dump(value: Any) -> bytes:
     """The canonical text of a value that `plain` or `parse` made."""
     try:
         text = _encode_sorted(value)
@@ -72,7 +72,7 @@ def dump_in_python(value: Any) -> bytes:
     return text
 
 
-def pick_in_python(keys: tuple[str, ...], members: dict[str, Any]) -> dict[str, Any]:
+def pick(keys: tuple[str, ...], members: dict[str, Any]) -> dict[str, Any]:
     return {key: members[key] for key in keys}
 
 
@@ -87,8 +87,6 @@ def survey_in_python(members: dict[Any, Any]) -> tuple[int, list[Any]]:
     return size, others
 
 
-dump = speedups.JsonWriter(dump_in_python).dump if IS_BUILT else dump_in_python
-pick = speedups.pick if IS_BUILT else pick_in_python
 survey = speedups.survey if IS_BUILT else survey_in_python
 # UTF-8 as text, or as something that msgspec writes as that text, and is good for nothing else.
 quote: Callable[[bytes], Any] = speedups.quote if IS_BUILT else bytes.decode
@@ -121,7 +119,8 @@ def parse(text: str) -> Any:
         value = _decode(text)
     except (ValueError, RecursionError, msgspec.DecodeError):
         return text
-    return text if len(text) > 2 * MAX_TEXT_DEPTH and _is_deeper(value, MAX_TEXT_DEPTH) else value
+    may_be_deep = len(text) > 2 * MAX_TEXT_DEPTH and text.count("[") + text.count("{") > MAX_TEXT_DEPTH
+    return text if may_be_deep and _is_deeper(value, MAX_TEXT_DEPTH) else value
 
 
 def parse_structure(value: Any) -> Any:
@@ -131,7 +130,7 @@ def parse_structure(value: Any) -> Any:
     return value
 
 
-def is_deeper_in_python(value: Any, limit: int) -> bool:
+def _is_deeper(value: Any, limit: int) -> bool:
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(limit):
         if not level:
@@ -139,6 +138,3 @@ def is_deeper_in_python(value: Any, limit: int) -> bool:
         members = (member for node in level for member in (node.values() if type(node) is dict else node))
         level = [member for member in members if type(member) in (dict, list)]
     return bool(level)
-
-
-_is_deeper = speedups.is_deeper if IS_BUILT else is_deeper_in_python
