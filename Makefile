@@ -50,7 +50,7 @@ fault-run-kafka: .venv/with-kafka .tools/kafka/installed
 	LOST_DISKS=10 $(PYTEST_WITH_TOOLS) -s tests/cluster/test_kafka_lost_disks.py -k in_turn $(ARGS)
 
 fuzz: .venv/with-fuzz
-	for target in protobuf json repair native; do \
+	for target in protobuf json repair native redaction; do \
 		$(BIN)/python -m fuzz $$target -max_total_time=$(FUZZ_SECONDS) || exit 1; \
 	done
 

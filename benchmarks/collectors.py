@@ -49,6 +49,10 @@ def ours_sampling(directory: Path, sink_url: str, wait: str) -> Program:
     return ours(directory, sink_url, wait, "--sample-rate", SAMPLE_RATE)
 
 
+def with_a_key(directory: Path, sink_url: str, wait: str) -> Program:
+    return ours(directory, sink_url, wait, "--redact-keys", "card_number")
+
+
 def released(directory: Path, sink_url: str, wait: str) -> Program:
     return ours(directory, sink_url, wait, **builds.variables(builds.released()))
 

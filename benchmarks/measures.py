@@ -15,6 +15,7 @@ from support.workloads import Shape, requests
 SPANS = {"web": 200_000, "llm": 40_000, "captures": 40_000, "varied keys": 20_000}
 CONTENDERS = {
     "ours": collectors.ours,
+    "a key in redact_keys": collectors.with_a_key,
     "peer": collectors.peer,
     "peer, redacting": collectors.peer_redacting,
     "released": collectors.released,

@@ -25,9 +25,11 @@ def main() -> None:
         sys.exit(f"usage: python -m fuzz {'|'.join(targets.TARGETS)} [libFuzzer flags]")
     corpus = Path("build/fuzz", name, "corpus")
     corpus.mkdir(parents=True, exist_ok=True)
-    starts = seeds.json_seeds() if name == "json" else seeds.protobuf_seeds()
-    if name == "native":  # It reads both.
-        starts = seeds.json_seeds() + starts
+    starts = {
+        "json": seeds.json_seeds(),
+        "native": seeds.json_seeds() + seeds.protobuf_seeds(),
+        "redaction": seeds.text_seeds(),
+    }.get(name, seeds.protobuf_seeds())
     for number, seed in enumerate(starts):
         (corpus / f"seed-{number}").write_bytes(seed)
     defaults = [f"-artifact_prefix={corpus.parent}/", "-max_len=16384", "-timeout=10"]

@@ -12,6 +12,7 @@ from google.protobuf import json_format
 import otel_bridge.conventions
 from collector.otlp.requests import LOG_RECORDS, TRACES
 from support import otlp
+from support.secrets import LAYOUTS, SECRET, wrapped
 
 _VALUES = {"text": "é", "int": 2**63 - 1, "real": 0.5, "bytes": b"\xff", "list": [True, None, {"k": "v"}]}
 _ODD: list[Any] = [
@@ -45,6 +46,16 @@ def protobuf_seeds() -> list[bytes]:
         otlp.log(1, _VALUES, attributes={"k": "v"}, event_name="gen_ai.choice"), otlp.log(0, "")
     )
     return [spans, logs]
+
+
+def text_seeds() -> list[bytes]:
+    """Each layout of a secret, as a first line and as what is repeated after it."""
+    texts = (
+        wrapped(layout.replace("§", SECRET), stack)
+        for layout in LAYOUTS
+        for stack in ((), ("percent",), ("JSON",))
+    )
+    return [form.encode() for text in texts for form in (text.replace(SECRET, "\n"), f"\n{text}")]
 
 
 def json_seeds() -> list[bytes]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import time
 from typing import cast
 
 import msgspec
@@ -18,11 +19,16 @@ from collector.storage.traces import SpanChunk, StoredTrace, TraceRow
 from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
 from otel_bridge.native import IS_BUILT
 from otel_bridge.records.canonical import dump, parse, quote, rewrite
-from otel_bridge.redaction.signs import has_sign, has_sign_in_python
+from otel_bridge.redaction.redactor import Redactor
+from otel_bridge.redaction.secrets import NAME_SIGNS
+from otel_bridge.redaction.signs import SignSearch, search_for
 from otel_bridge.settings import GraphSettings, WaitSettings
 from support.assembly import assert_balanced
 
 _ASSEMBLER = Assembler(GraphSettings(), WaitSettings())
+_REDACTOR = Redactor(GraphSettings())
+_SIGNS = *NAME_SIGNS, "@", "://^"
+_SEARCHES = search_for(_SIGNS), SignSearch(map(str.encode, _SIGNS))
 _describe = msgspec.json.Encoder(enc_hook=lambda origin: origin.resource_key).encode
 
 
@@ -67,7 +73,23 @@ def native(body: bytes) -> None:
     if (rewritten := rewrite(text)) is not None:
         assert bytes(rewritten) == dump(parse(text))
     assert _describe(quote(text.encode())) == _describe(text)
-    assert has_sign(body) == has_sign_in_python(body)
+    assert _SEARCHES[0].positions(text) == _SEARCHES[1].positions(text)
+
+
+def redaction(body: bytes) -> None:
+    """The first line, and the rest repeated: ten times the text may not take much over ten times as long."""
+    head, _, unit = body.decode(errors="replace").partition("\n")
+
+    def seconds(size: int) -> float:
+        text, began = head + unit * (size // (len(unit) or 1)), time.process_time()
+        _REDACTOR.attribute("db.statement", text)
+        return time.process_time() - began
+
+    # The fuzzer's own counting slows Python code, so only growth is judged. A suspect is timed again.
+    def grows_too_fast(size: int) -> bool:
+        return seconds(10 * size) > 0.005 + 20 * seconds(size)
+
+    assert not all(map(grows_too_fast, (500, 2000, 10_000))), "it is not linear"
 
 
 def _place(requests: list[ParsedRequest]) -> None:
@@ -91,4 +113,10 @@ def _place(requests: list[ParsedRequest]) -> None:
     assert_balanced(counters)
 
 
-TARGETS = {"protobuf": protobuf, "json": json_text, "repair": repair, "native": native}
+TARGETS = {
+    "protobuf": protobuf,
+    "json": json_text,
+    "repair": repair,
+    "native": native,
+    "redaction": redaction,
+}

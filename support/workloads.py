@@ -4,6 +4,7 @@ import json
 import random
 from collections.abc import Iterator
 from itertools import islice
+from pydoc_data.topics import topics
 from typing import Any, NamedTuple
 
 from support.otlp import EPOCH_NS, pairs, request, span
@@ -18,7 +19,8 @@ RESOURCE = {
     "telemetry.sdk.name": "opentelemetry",
 }
 _THINGS = ("orders", "carts", "users", "items", "invoices", "stock", "prices", "reviews")
-_SYLLABLES = "a an be co de en er for in ing is la ly ment ne o per re sa ta the ti to u ver".split()  # noqa: SIM905
+# Python's own manual: real English with code in it, and with words such as "token", "key" and "pass".
+_PROSE = "\n".join(topics.values())
 INTERNAL, SERVER, CLIENT = 1, 2, 3
 
 
@@ -47,15 +49,12 @@ class Call(NamedTuple):
 def calls(shape: Shape, seed: int = 1) -> Iterator[list[Call]]:
     """Endless traces, each with its root first."""
     draw = random.Random(seed)
-    words = ["".join(draw.choices(_SYLLABLES, k=draw.randint(1, 4))) for _ in range(5000)]
-    # Prose has the odd line break, quotation and character beyond ASCII.
-    words += ["\n", "\n\n", '"quoted"', "café", "—", "1,024.", "e.g.,"] * 12
     while True:
         trace, start = draw.getrandbits(128) | 1, draw.uniform(0, 1e6)
-        yield [_call(draw, words, shape, trace, number, start) for number in range(shape.trace_spans)]
+        yield [_call(draw, shape, trace, number, start) for number in range(shape.trace_spans)]
 
 
-def _call(draw: random.Random, words: list[str], shape: Shape, trace: int, number: int, start: float) -> Call:
+def _call(draw: random.Random, shape: Shape, trace: int, number: int, start: float) -> Call:
     name, kind, attributes = (_server if number == 0 else draw.choice((_http, _query, _custom)))(draw)
     failed, events = draw.random() < shape.failures, []
     if draw.random() < 0.1:
@@ -71,10 +70,8 @@ def _call(draw: random.Random, words: list[str], shape: Shape, trace: int, numbe
         raised["stacktrace"] = "Traceback (most recent call last):\n" + "\n".join(frames)
         events.append(("exception", {f"exception.{key}": value for key, value in raised.items()}))
     if shape.workload == "llm":
-        attributes["gen_ai.input.messages"] = _messages(
-            draw, words, ("system", "user", "assistant", "user"), 4096
-        )
-        attributes["gen_ai.output.messages"] = _messages(draw, words, ("assistant",), 1024)
+        attributes["gen_ai.input.messages"] = _messages(draw, ("system", "user", "assistant", "user"), 4096)
+        attributes["gen_ai.output.messages"] = _messages(draw, ("assistant",), 1024)
     if shape.workload == "varied keys":
         attributes[f"item.{draw.getrandbits(64):x}.price"] = attributes.popitem()[1]
     begin = start + number * 3 + draw.random()
@@ -84,13 +81,11 @@ def _call(draw: random.Random, words: list[str], shape: Shape, trace: int, numbe
     )
 
 
-def _messages(draw: random.Random, words: list[str], roles: tuple[str, ...], size: int) -> str:
+def _messages(draw: random.Random, roles: tuple[str, ...], size: int) -> str:
     def message(role: str) -> dict[str, Any]:
         length = size // len(roles) - 70
-        return {
-            "role": role,
-            "parts": [{"type": "text", "content": " ".join(draw.choices(words, k=length // 4))[:length]}],
-        }
+        start = draw.randrange(len(_PROSE) - length)
+        return {"role": role, "parts": [{"type": "text", "content": _PROSE[start : start + length]}]}
 
     return json.dumps([message(role) for role in roles], ensure_ascii=False)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from itertools import product
 
 import pytest
 from google.protobuf.message import DecodeError
@@ -20,7 +21,8 @@ from otel_bridge.records.canonical import (
     rewrite,
     survey_in_python,
 )
-from otel_bridge.redaction.signs import SECRET_SIGNS, has_sign, has_sign_in_python
+from otel_bridge.redaction.secrets import NAME_SIGNS
+from otel_bridge.redaction.signs import SignSearch
 from support.otlp import event, span
 from support.program import run, run_python
 from support.reference import CAPTURES
@@ -30,7 +32,8 @@ pytestmark = pytest.mark.skipif(
     not IS_BUILT and not os.environ.get("REQUIRE_TOOLS"), reason="the native module needs a C compiler"
 )
 
-SIGN_WORDS = [sign.removesuffix(b"$") for sign in SECRET_SIGNS]
+SIGNS = sorted({sign.encode() for sign in (*NAME_SIGNS, "@", "://^")})
+SIGN_WORDS = [sign.decode().rstrip("$^") for sign in SIGNS]
 TEXT = st.text(max_size=20) | st.text(st.sampled_from('ab"\\\n\0\x7fé\ue000😀'), max_size=300)
 SCALARS = st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats() | st.binary(max_size=5)
 
@@ -159,17 +162,18 @@ def test_text_is_quoted_alike(text):
 
 
 @settings(max_examples=300)
-@given(st.lists(st.sampled_from([*SIGN_WORDS, b"Z", b"_", b"="]), max_size=3), st.data())
+@given(st.lists(st.sampled_from([*SIGN_WORDS, *"Z_=/é😀"]), max_size=3), st.data())
 def test_signs_are_found_alike(words, data):
     cuts = st.sampled_from([slice(None), slice(1, None), slice(-1), slice(2)])
-    text = b"".join(data.draw(st.sampled_from([word, word.upper()]))[data.draw(cuts)] for word in words)
-    assert has_sign(text) == has_sign_in_python(text)
+    text = "".join(data.draw(st.sampled_from([word, word.upper()]))[data.draw(cuts)] for word in words)
+    native, in_python = speedups.WordSearch(SIGNS), SignSearch(SIGNS)
+    assert (native.positions(text), native.finds(text)) == (in_python.positions(text), in_python.finds(text))
 
 
 def test_every_sign_is_found_at_every_alignment():
-    for word in SIGN_WORDS:
-        texts = [b"." * before + word.upper() + b"." * after for before in range(4) for after in range(4)]
-        assert all(map(has_sign, texts)) and all(map(has_sign_in_python, texts)), word
+    for search in (speedups.WordSearch(SIGNS), SignSearch(SIGNS)):
+        for word, before, after in product(SIGN_WORDS, range(4), range(4)):
+            assert before in search.positions("." * before + word.upper() + "." * after), word
 
 
 def test_whole_conversions_are_the_same_without_it(tmp_path):

@@ -69,6 +69,13 @@ def test_an_operation_is_named_as_its_records_show_it(bench, name, attributes, o
     assert list(rows(collector)) == [f"{operation}.app"]
 
 
+def test_what_a_pattern_removes_from_the_records_is_not_in_the_metrics(bench):
+    collector = bench(redact_patterns=r"\w+\.internal").serve(running=False)
+    collector.offer(span(1, name="GET", attributes={"server.address": "payroll.internal"}))
+    collector.advance(10)
+    assert list(rows(collector)) == ["GET [REDACTED].app"]
+
+
 def test_operations_past_the_bound_share_one_label(bench, monkeypatch):
     monkeypatch.setattr(wiring, "MAX_OPERATIONS", 2)
     collector = bench().serve(running=False)

@@ -3,18 +3,11 @@
 import json
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from otel_bridge.records.canonical import dump
-from otel_bridge.redaction.printed import named_values
 from otel_bridge.redaction.redactor import Redactor
-from otel_bridge.redaction.secrets import TEXT_RULES
-from otel_bridge.redaction.signs import SECRET_SIGNS, might_hold_default_secret
 from otel_bridge.settings import GraphSettings
 from support.assembly import converted, graph_of
 from support.otlp import span
-from support.workloads import Shape, calls
 
 SECRET = "made0up1FAKE2value3"
 REDACTOR = Redactor(GraphSettings())
@@ -195,46 +188,3 @@ def test_calls_that_differ_only_in_a_secret_stay_apart():
         return max(attempt for _, attempt in graph_of(span(1, None, "root", 0, 900), *tries).steps)
 
     assert (attempts("made-up-1", "made-up-1"), attempts("made-up-1", "made-up-2")) == (1, 0)
-
-
-PIECES = st.sampled_from(
-    [sign.decode().removesuffix("$") for sign in SECRET_SIGNS] + KEYS + TEXTS + COMMANDS
-) | st.sampled_from([*" =:\"'\n_-@§", "://"])
-MIXED = st.lists(PIECES, max_size=4).map(lambda pieces: "".join(pieces).replace("§", SECRET))
-
-
-@settings(max_examples=500)
-@given(MIXED | st.just("db.statement"), MIXED, st.sampled_from([str, str.upper, str.split, json.dumps]))
-def test_the_quick_search_errs_only_towards_yes(key, text, spelling):
-    value = spelling(text)
-    if REDACTOR.attribute(key, value) != value:
-        assert might_hold_default_secret(dump({key: value}))
-    for rule in TEXT_RULES:
-        if "key" not in rule.pattern.groupindex and rule.pattern.search(text):
-            assert might_hold_default_secret(dump(text))
-
-
-@pytest.mark.parametrize("workload", ["web", "llm"])
-def test_ordinary_spans_show_no_sign(workload):
-    usage = {"max_tokens": 9, "gen_ai.usage.input_tokens": 9, "llm.token_count.total": 9}
-    assert not any(
-        might_hold_default_secret(dump(c.attributes | usage)) for c in next(calls(Shape(workload)))
-    )
-
-
-def test_nested_values_are_not_read_again_and_again():
-    text, read = "token={'a':" * 2000, []
-    list(named_values(text, "token".__eq__, lambda named: read.append(len(named.value))))
-    assert sum(read) < 5 * len(text)
-
-
-@settings(max_examples=500)
-@given(st.lists(st.sampled_from(["token", "a", ":", "=", ">", " ", "\t", "\n", *"\"'\\]`.-é"]), max_size=6))
-def test_a_named_value_is_found_whether_or_not_the_text_names_another(between):
-    def found(text):
-        return [(named.value, named.start - len(text)) for named in named_values(text, "token".__eq__)]
-
-    for opening in ("", '"', "'", '\\"', '["'):
-        for closing in ("", opening.lstrip("[")):
-            text = f"{opening}token{closing}{''.join(between)}={SECRET}"
-            assert found(text) == found(f"token=\n{text}")

@@ -140,7 +140,7 @@ def _add_notes(entry: Entry, positioned: Positioned, at: Attempt, redacted: Reda
     if judged.retry and judged.retry.hidden:
         entry["hidden_retries"] = judged.retry.hidden
     if rules.explains and judged.retry and judged.retry.match.why:
-        entry[WHY] = judged.retry.match.why
+        entry[WHY] = rules.redactor.text(judged.retry.match.why)
     elif rules.explains and at.number:
         entry[WHY] = f"{at.evidence_name}, judged while it was running"
     if judged.call and judged.call.report.usage:

@@ -1,11 +1,11 @@
-# Looks for many words in one pass, in any ASCII case. `redaction/signs.py` says what a final `$` means.
+# Looks for many words in one pass, in any ASCII case. `redaction/signs.py` says what a final `$` or `^` means.
 
 cdef struct Word:
     Bytes letters
     Py_ssize_t size
     # Where the four bytes begin by which the word is indexed.
     Py_ssize_t offset
-    bint must_end
+    char condition
 
 cdef enum:
     MAX_WORDS = 256
@@ -32,19 +32,21 @@ cdef class WordSearch:
     cdef Word words[MAX_WORDS]
     cdef int count
     cdef tuple given
+    cdef bytes single_bytes
 
     def __init__(self, words):
         cdef bytes window
-        self.given = tuple(words)
+        self.given = tuple([given for given in words if len(given) > 1])
+        self.single_bytes = bytes(set(b"".join([given + given.upper() for given in words if len(given) == 1])))
         if len(self.given) > MAX_WORDS:
             raise ValueError("too many words")
         for number, given in enumerate(self.given):
-            word = given.removesuffix(b"$")
+            word = given.rstrip(b"$^")
             if len(word) < 3:
                 raise ValueError("a word has fewer than three bytes")
             commonness = [b"zqjxkvbywgpfmucdlhrsnioate ".find(byte) for byte in word]
             offset = min([(sum(commonness[at : at + 4]), at) for at in range(max(1, len(word) - 3))])[1]
-            self.words[number] = Word(<Bytes><bytes?>given, len(word), offset, word != given)
+            self.words[number] = Word(<Bytes><bytes?>given, len(word), offset, given[len(word)] if word != given else 0)
             # Any byte may follow a word of three.
             for following in range(128):
                 window = word[offset : offset + 4] + bytes([following, 0])
@@ -53,26 +55,53 @@ cdef class WordSearch:
                 self.buckets_by_window[hash_at(window, FOUR_BYTES)] |= 1 << number % BUCKETS
         self.count = len(self.given)
 
-    def finds(self, bytes text not None):
-        cdef Bytes start = <Bytes>PyBytes_AS_STRING(text)
-        cdef Py_ssize_t size = len(text), place = 0
-        cdef uint32_t mask = THREE_BYTES
-        # The last four bytes may take in the NUL that ends every bytes object.
+    def positions(self, str text not None):
+        cdef list found = []
+        self.search(text, found)
+        return sorted(set(found))
+
+    def finds(self, str text not None):
+        return self.search(text, None)
+
+    def flagged(self, dict members not None):
+        return [
+            key for key, value in members.items()
+            if (self.search(value, None) if type(value) is str else type(value) in (bytes, list, dict))
+        ]
+
+    cdef bint search(self, str given, list found) except -1:
+        """With no list to add positions to, it stops at the first."""
+        # One byte for each character, so that positions are the same in both.
+        encoded = None if PyUnicode_IS_ASCII(given) else given.encode("ascii", "replace")
+        cdef Bytes text = <Bytes>(ascii_of(given) if encoded is None else PyBytes_AS_STRING(encoded))
+        cdef Bytes at
+        cdef Py_ssize_t size = PyUnicode_GET_LENGTH(given), place = 0
+        cdef unsigned char byte
+        for byte in self.single_bytes:
+            at = <Bytes>memchr(text, byte, size)
+            while at != NULL:
+                if found is None:
+                    return True
+                found.append(at - text)
+                at = <Bytes>memchr(at + 1, byte, text + size - at - 1)
+        # The last four bytes may take in the NUL that ends all text.
         while place + 3 <= size:
-            if self.has_trigram[hash_at(start + place, mask)]:
-                if self.has_word(start, size, place) or (place and self.has_word(start, size, place - 1)):
+            if self.has_trigram[hash_at(text + place, THREE_BYTES)]:
+                if self.has_word(text, size, place, found) or (place and self.has_word(text, size, place - 1, found)):
                     return True
             place += 2
-        return place > 0 and place + 2 == size and self.has_word(start, size, place - 1)
+        return place > 0 and place + 2 == size and self.has_word(text, size, place - 1, found)
 
-    cdef bint has_word(self, Bytes text, Py_ssize_t size, Py_ssize_t window) noexcept:
+    cdef bint has_word(self, Bytes text, Py_ssize_t size, Py_ssize_t window, list found) except -1:
         cdef unsigned char buckets = self.buckets_by_window[hash_at(text + window, FOUR_BYTES)]
         cdef int bucket = 0, number
         while buckets >> bucket:
             number = bucket
             while buckets >> bucket & 1 and number < self.count:
                 if is_at(&self.words[number], text, size, window - self.words[number].offset):
-                    return True
+                    if found is None:
+                        return True
+                    found.append(window - self.words[number].offset)
                 number += BUCKETS
             bucket += 1
         return False
@@ -86,5 +115,6 @@ cdef inline bint is_at(Word* word, Bytes text, Py_ssize_t size, Py_ssize_t start
     for place in range(word.size):
         if (text[place] | 32 if c"A" <= text[place] <= c"Z" else text[place]) != word.letters[place]:
             return False
-    cdef unsigned char after = text[word.size]
-    return not (word.must_end and (c"a" <= after | 32 <= c"z" or after == c"_" or after == c"-" or after == c"/"))
+    if word.condition == c"^":
+        return memchr(text + word.size, c"/", size - start - word.size) == NULL
+    return not (word.condition and c"a" <= text[word.size] <= c"z")

@@ -1,23 +1,16 @@
 """Takes secrets, or all content, out of a span before anything is hashed or sent."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
 
 from otel_bridge.conventions.protocols import keys_like
-from otel_bridge.records.canonical import dump, parse_structure
-from otel_bridge.redaction.printed import Named, named_values, with_replaced
-from otel_bridge.redaction.secret_search import (
-    REDACTED,
-    is_secret,
-    secrecy_of,
-    secret_arguments,
-    without_secrets,
-)
-from otel_bridge.redaction.secrets import DESCRIBING_KEY, STATEMENT_KEYS, STATEMENT_RULES, Secrecy
-from otel_bridge.redaction.signs import might_hold_default_secret
+from otel_bridge.records.canonical import dump, parse
+from otel_bridge.redaction.secrets import ALWAYS, NEVER, SCHEME, WHOLLY, Secrecy, describes, is_secret
+from otel_bridge.redaction.shapes import STATEMENT_KEYS
+from otel_bridge.redaction.text import REDACTED, TextRedactor
 from otel_bridge.retries.retry_keys import COUNTERS, HIDDEN_RETRIES, RETRYABLE
 from otel_bridge.settings import GraphSettings
 from otel_bridge.spans import Attributes, ByKeys, Event, Link, LogRecord, Origin, Span
@@ -34,22 +27,19 @@ _STRUCTURAL = keys_like(
     RETRYABLE,
 )
 _BARE_EVENTS = ("exception", "")
-_MAX_TEXT_NESTING = 4
-_LONGEST_CACHED_KEY = 200
+_LONGEST_CACHED_NAME = 200
 _PAIR_KEYS = (("name", "value"), ("key", "value"), ("Name", "Value"), ("Key", "Value"))
 
 
 class Redactor:
     def __init__(self, settings: GraphSettings) -> None:
         self._keeps_content = settings.capture_content
-        self._uses_defaults = settings.redact_defaults
-        self._keys = settings.redact_keys
-        self._patterns = settings.redact_patterns
-        # Otherwise only text with a sign of a default secret, or under a secret's key, needs reading.
-        self._reads_all = bool(self._keys or self._patterns or not self._keeps_content)
-        self._has_secret_key = ByKeys(lambda keys: any(secrecy_of(key) is not Secrecy.NEVER for key in keys))
-        self._is_own_short_key = lru_cache(maxsize=1024)(self._is_own_key)
-        self._short_text = lru_cache(maxsize=1024)(self.text)
+        # No sign tells where a user's pattern might match.
+        self._reads_all = bool(settings.redact_patterns)
+        self._texts = TextRedactor(settings)
+        self.text = self._texts.redact
+        self._keys_to_read = ByKeys(lambda keys: [key for key in keys if self._is_to_be_read(key)])
+        self._short_text = lru_cache(maxsize=4096)(self.text)
         self.origin = lru_cache(maxsize=1024)(self._origin)
 
     def span(self, span: Span) -> Span:
@@ -80,7 +70,7 @@ class Redactor:
         return replace(link, attributes=self._attributes(link.attributes), trace_state=state)
 
     def name(self, name: str) -> str:
-        return self._short_text(name) if len(name) < _LONGEST_CACHED_KEY else self.text(name)
+        return self._short_text(name) if len(name) < _LONGEST_CACHED_NAME else self.text(name)
 
     def attribute(self, key: str, value: Any) -> Any:
         """None if it is not kept."""
@@ -92,134 +82,95 @@ class Redactor:
                 log,
                 body=self._content(log.body),
                 attributes=self._attributes(log.attributes),
-                event_name=self.text(log.event_name),
+                event_name=self.name(log.event_name),
+                severity_text=self.name(log.severity_text),
                 origin=self.origin(log.origin),
             )
             for log in logs
         ]
 
-    def text(self, text: str) -> str:
-        if self._keys:
-            text = with_replaced(text, named_values(text, self._is_own_short_key, _is_not_prose), REDACTED)
-        if self._uses_defaults:
-            text = without_secrets(text)
-        for pattern in self._patterns:
-            text = pattern.sub(lambda match: REDACTED if match[0] else "", text)
-        return text
-
     def _origin(self, origin: Origin) -> Origin:
-        scope = origin.scope | {"attributes": self._attributes(origin.scope.get("attributes", {}))}
-        redacted = Origin(self._attributes(origin.resource), scope, origin.resource_details)
-        return origin if (redacted.resource, redacted.scope) == (origin.resource, origin.scope) else redacted
+        scope = self._members(origin.scope | {"attributes": self._kept(origin.scope.get("attributes", {}))})
+        redacted = Origin(self._attributes(origin.resource), scope, self._members(origin.resource_details))
+        return origin if vars(redacted).items() <= vars(origin).items() else redacted
 
     def _content(self, value: Any) -> Any:
-        return self._value(value, 0) if self._keeps_content else None
+        return self._value("", value, NEVER) if self._keeps_content else None
+
+    def _kept(self, attributes: Attributes) -> Attributes:
+        return {k: v for k, v in attributes.items() if self._keeps_content or _STRUCTURAL.fullmatch(k)}
 
     def _attributes(self, attributes: Attributes) -> Attributes:
-        if not (self._reads_all or self._has_secret_key[tuple(attributes)] or _might_hold_secret(attributes)):
-            return attributes
+        """The same object if nothing in it has to go."""
         if not self._keeps_content:
-            attributes = {key: value for key, value in attributes.items() if _STRUCTURAL.fullmatch(key)}
-        return self._members(attributes, 0)
+            attributes = self._kept(attributes)
+        keys = self._keys_to_read[tuple(attributes)] + self._texts.signs.flagged(attributes)
+        if not keys:
+            return attributes
+        redacted = self._members(attributes, only=set(keys))
+        return attributes if redacted == attributes else redacted
 
-    def _is_own_key(self, key: str) -> bool:
-        """A pattern may match the whole key or its last word: `password` covers `db.password`."""
-        stem, _, last_word = key.rpartition(".")
-        names = (key, last_word, stem, stem.rpartition(".")[2]) if last_word.isdecimal() else (key, last_word)
-        return any(pattern.match(name) for pattern in self._keys for name in names)
+    def _is_to_be_read(self, key: str) -> bool:
+        return (
+            self._reads_all
+            or key in ("value", "Value")
+            or self._texts.secrecy_of(key) > NEVER
+            or self.text(key) != key
+        )
 
-    def _members(self, members: Attributes, nesting: int, inherited: Secrecy = Secrecy.NEVER) -> Attributes:
-        """`inherited` is the secrecy of the key that holds them all."""
+    def _members(
+        self,
+        members: Attributes,
+        holder: str = "",
+        inherited: Secrecy = NEVER,
+        only: Container[str] | None = None,
+    ) -> Attributes:
+        """`holder` is the key that holds them all, and `inherited` its secrecy."""
         # In {"name": …, "value": …} the name is the value's key.
-        names = {value: name for key, value in _PAIR_KEYS if type(name := members.get(key)) is str}
+        names = {
+            value: name
+            for key, value in _PAIR_KEYS
+            if value in members and type(name := members.get(key)) is str
+        }
         redacted: Attributes = {}
         for key, value in members.items():
-            shown = self.text(key) if self._patterns else key
-            if shown in redacted:
-                shown = f"{shown} {len(redacted)}"
-            redacted[shown] = self._member(names.get(key, key), value, nesting, inherited)
-            if self._keys and key in names and self._is_own_key(key):
-                redacted[shown] = REDACTED
+            if only is None or key in only:
+                name = names.get(key, key)
+                secrecy = max(self._texts.secrecy_of(key), self._texts.secrecy_of(name))
+                if inherited > secrecy and not describes(key, holder):
+                    name, secrecy = holder, inherited
+                key, value = self.name(key), self._value(name, value, secrecy)
+            redacted[f"{key} {len(redacted)}" if key in redacted else key] = value
         return redacted
 
-    def _member(self, key: str, value: Any, nesting: int, inherited: Secrecy) -> Any:
-        is_own_key = self._is_own_short_key if len(key) < _LONGEST_CACHED_KEY else self._is_own_key
-        if self._keys and is_own_key(key):
+    def _value(self, name: str, value: Any, secrecy: Secrecy) -> Any:
+        if secrecy is WHOLLY:
             return REDACTED
-        if not self._uses_defaults:
-            return self._value(value, nesting)
-        secrecy = secrecy_of(key)
-        if secrecy is Secrecy.NEVER and inherited is not Secrecy.NEVER and not DESCRIBING_KEY.fullmatch(key):
-            secrecy = inherited
-        if secrecy is not Secrecy.NEVER and _holds_secret(value, secrecy, key):
-            return REDACTED
-        if key in STATEMENT_KEYS and type(value) is str:
-            value = without_secrets(value, STATEMENT_RULES)
-        return self._value(value, nesting, secrecy)
-
-    def _items(self, items: list[Any], nesting: int, inherited: Secrecy) -> list[Any]:
-        redacted = [self._value(item, nesting, inherited) for item in items]
-        if not self._uses_defaults or len(items) < 2 or type(items[0]) is not str:
-            return redacted
-        # A header and its value, unless it is a list of field names.
-        if len(items) == 2 and (secrecy := secrecy_of(items[0])) is not Secrecy.NEVER:
-            is_header = items[0].lower().endswith(("authorization", "cookie", "-key", "-token"))
-            if " " not in items[0] and _holds_secret(items[1], secrecy if is_header else Secrecy.IF_RANDOM):
-                redacted[1] = REDACTED
-        if all(type(item) is str for item in items):
-            for position in secret_arguments(items):
-                if redacted[position] == items[position]:
-                    redacted[position] = REDACTED
-        return redacted
-
-    def _value(self, value: Any, nesting: int, inherited: Secrecy = Secrecy.NEVER) -> Any:
-        if type(value) is dict:
-            return self._members(value, nesting, inherited)
-        if type(value) is list:
-            return self._items(value, nesting, inherited)
-        if type(value) is int and self._patterns:
-            return value if (shown := self.text(str(value))) == str(value) else shown
+        if type(value) is str:
+            return self._string(name, value, secrecy)
         if type(value) is bytes:
-            return self.text(value.decode("latin-1")).encode("latin-1")
-        if type(value) is not str:
-            return value
-        is_suspect = self._keys or self._patterns or inherited is not Secrecy.NEVER
-        if not (is_suspect or might_hold_default_secret(value.encode(errors="replace"))):
-            return value
-        parsed = parse_structure(value) if nesting < _MAX_TEXT_NESTING else value
-        if parsed is value:
-            return self.text(value)
-        redacted = self._value(parsed, nesting + 1, inherited)
-        return value if redacted == parsed else dump(redacted).decode()
+            return self._string(name, value.decode("latin-1"), secrecy).encode("latin-1", "replace")
+        if type(value) is dict:
+            return self._members(value, name, secrecy)
+        if type(value) is list:
+            return self._items([self._value(name, item, secrecy) for item in value])
+        if type(value) is int and secrecy is ALWAYS and value > 999:
+            return REDACTED  # Small numbers are counts and switches; a PIN has four digits.
+        if type(value) is int and self._reads_all and (shown := self.text(str(value))) != str(value):
+            return shown
+        return value
 
+    def _string(self, name: str, value: str, secrecy: Secrecy) -> str:
+        scheme = found[0] if secrecy and (found := SCHEME.match(value)) else ""
+        if secrecy and is_secret(value.removeprefix(scheme), secrecy, name):
+            return self.text(scheme) + REDACTED
+        return self.text(value, is_statement=name in STATEMENT_KEYS)
 
-def _might_hold_secret(attributes: Attributes) -> bool:
-    """Bytes are written as base64, in which the search sees nothing."""
-    values = [*attributes.values()]
-    return might_hold_default_secret(dump(values)) or _holds_bytes(values)
-
-
-def _holds_bytes(value: Any) -> bool:
-    items = value.values() if type(value) is dict else value
-    kinds = set(map(type, items))
-    return bytes in kinds or (
-        (dict in kinds or list in kinds) and any(_holds_bytes(i) for i in items if type(i) in (dict, list))
-    )
-
-
-def _is_not_prose(named: Named) -> bool:
-    return named.is_quoted or not named.may_be_prose
-
-
-def _holds_secret(value: Any, secrecy: Secrecy, key: str = "") -> bool:
-    """Whether a key's whole value must go. An object's members, but for cookies, are judged one by one."""
-    if type(value) is list:
-        return any(_holds_secret(item, secrecy, key) for item in value)
-    if type(value) is dict:
-        return secrecy is Secrecy.ALWAYS and "cookie" in key.lower()
-    if type(value) is bytes:
-        value = value.decode("latin-1")
-    if type(value) is int:
-        # Small numbers are counts and switches; a PIN has four digits.
-        return secrecy is Secrecy.ALWAYS and value > 999
-    return type(value) is str and is_secret(value, secrecy, key)
+    def _items(self, items: list[Any]) -> list[Any]:
+        """Strings may make sense only together: as a command's arguments, or as a header and its value."""
+        if len(items) < 2 or any(type(item) is not str for item in items):
+            return items
+        written = dump(items).decode()
+        if (redacted := self._texts.without_secrets(written)) is written:
+            return items
+        return again if type(again := parse(redacted)) is list else [redacted]
