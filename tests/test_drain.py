@@ -143,3 +143,10 @@ def test_senders_are_refused_during_a_drain_and_a_second_signal_ends_it(collect,
     collector.wait_for_log("draining")
     assert collector.post(request(span(2, 1))).status_code == 503
     assert collector.stop() == -signal.SIGTERM
+
+
+def test_a_drain_fails_while_the_disk_has_the_only_copy_of_a_trace(left_behind, backend):
+    (left_behind / "unplaced").mkdir()
+    (left_behind / "unplaced" / "trace.pb").write_bytes(request(span(1, trace=99)))
+    status, said = run_drain(left_behind, backend)
+    assert (status, "could not be placed" in said, len(backend.graphs(closed=2))) == (1, True, 2)

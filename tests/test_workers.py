@@ -42,8 +42,7 @@ def pool():
 
 @pytest.fixture
 def short_limit(monkeypatch):
-    for module in (placer, workers):
-        monkeypatch.setattr(module, "TIME_LIMIT", (1.5, 0))
+    monkeypatch.setattr(placer, "TIME_LIMIT", (1.5, 0))
 
 
 def run_until(collector, condition):
@@ -98,6 +97,19 @@ def test_other_traces_are_delivered_while_one_runs_away(collect, backend):
     assert (closed(backend), collector.metrics()["spans_waiting"]) == ({1: 0, 3: 0, 4: 0}, 1)
 
 
+def test_many_runaways_share_the_time_limit(bench, backend, pool):
+    collector = bench(runner=pool, redact_patterns=RUNAWAY)
+    collector.offer(*(span(1, trace=n, attributes=TRAP) for n in range(1, 31)), span(1, trace=31))
+    run_until(collector, lambda: collector.counters.graphs.closed >= 4)
+    assert sorted(closed(backend).values()) == [0, 1, 1, 1]
+
+
+def test_a_worker_may_print_as_it_starts(collect, backend, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('Loading site settings', flush=True)")
+    collect("--workers", 1, PYTHONPATH=str(tmp_path)).post(request(span(1)))
+    assert backend.graph().outline() == ["0 s1"]
+
+
 def test_a_trace_past_the_time_limit_is_counted_and_kept_for_import(
     bench, backend, pool, short_limit, caplog
 ):
@@ -147,6 +159,14 @@ def test_unplaced_traces_stay_within_their_share_of_the_disk(bench, backend, can
         4,
     )
     assert closed(backend) == dict.fromkeys(range(1, 9), 1)
+
+
+def test_a_trace_that_cannot_be_kept_holds_up_no_other(bench, backend, cannot_place_bad_spans, caplog):
+    collector = bench()
+    (collector.directory / "unplaced").symlink_to("nowhere")
+    collector.offer(span(1, trace=1), span(1, 0, "bad", trace=2))
+    run_until(collector, lambda: collector.counters.graphs.closed == 2)
+    assert (closed(backend), "could not be kept" in caplog.text) == ({1: 0, 2: 1}, True)
 
 
 def test_a_file_command_ends_a_runaway_pattern_and_fails(files, short_limit):
@@ -212,3 +232,13 @@ def test_an_error_of_the_store_during_a_workers_lookup_is_tried_again(bench, bac
     collector.offer(span(5000, 7), span(7, 1))
     run_until(collector, lambda: collector.counters.spans.placed == 3001)
     assert (faults.called, collector.counters.spans.duplicate, collector.counters.spans.lost) == (True, 1, {})
+
+
+def test_a_chunk_that_does_not_decode_is_damage_and_no_trace_to_set_aside(bench):
+    collector = bench()
+    collector.offer(span(1))
+    with collector.pipeline.store.transaction():
+        # As a release with no checksums left it.
+        collector.pipeline.store.run("UPDATE chunks SET body = zeroblob(length(body)), checksum = NULL")
+    collector.advance(11)
+    assert "does not decode" in str(collector.pipeline.store.damage)

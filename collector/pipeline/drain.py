@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from collector.pipeline.wiring import Pipeline
+from collector.storage.rejected import UNPLACED_FOLDER, kept_bytes
 from otel_bridge.configuration import duration, setting, switch
 from otel_bridge.errors import BridgeError
 from otel_bridge.log import logger
@@ -59,10 +60,16 @@ def drain(pipeline: Pipeline, give_up_after: float) -> None:
     after = pipeline.store.counters
     if after.spans.waiting or after.logs.waiting or after.records.waiting:
         raise BridgeError(f"not drained: {_backlog(pipeline)} are left")
-    if rejected := after.records.rejected:
-        logger.warning("the backend has rejected %d records: otel-bridge resend sends them again", rejected)
-    delivered = after.records.delivered - before.records.delivered
-    logger.info("drained: %d records delivered, and nothing is left", delivered)
+    delivered, directory = after.records.delivered - before.records.delivered, pipeline.store.directory
+    rejected, unplaced = kept_bytes(directory)
+    if rejected:
+        logger.warning("the backend has rejected records: otel-bridge resend sends them again")
+    if unplaced:
+        raise BridgeError(
+            f"not drained: {directory / UNPLACED_FOLDER} holds traces that could not be placed: "
+            "send them with otel-bridge import, and delete the files"
+        )
+    logger.info("drained: %d records delivered, and nothing%s is left", delivered, " else" * bool(rejected))
 
 
 def _backlog(pipeline: Pipeline) -> str:

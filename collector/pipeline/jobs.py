@@ -19,7 +19,7 @@ from otel_bridge.settings import GraphSettings, WaitSettings
 from otel_bridge.statistics.fold import Statistics
 
 # The CPU seconds that a trace gets, and those for each megabyte of it: in its turn, and in all.
-TURN, TIME_LIMIT = (1.0, 0.25), (30.0, 2.0)
+TURN, TIME_LIMIT = (0.1, 0.4), (30.0, 2.0)
 
 
 class PlacingSettings(NamedTuple):
@@ -34,7 +34,7 @@ class Job(NamedTuple):
     traces: list[StoredTrace]
     now: float
     largest_trace: int
-    # `TURN` or `TIME_LIMIT`.
+    # `TURN`, or up to `TIME_LIMIT`.
     allowance: tuple[float, float]
     pack: Callable[[OutboxEntry], Any] | None
 

@@ -5,6 +5,8 @@ A trace is with one worker at a time. What arrives for it meanwhile waits for it
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import nullcontext
+from functools import partial
 from typing import Any, Protocol
 
 from collector.otlp.requests import SIGNALS, unpack_groups
@@ -27,6 +29,7 @@ from otel_bridge.statistics.fold import Statistics
 # A trace gets a strike when its worker ends, and two when that falls silent. With any, it is placed alone.
 # From the first number on it goes to the spare worker, as a slow one does. At the second it is set aside.
 _STRIKES_FOR_SPARE, _MAX_STRIKES = 3, 7
+_LEAST_SECONDS = 1.0
 
 
 class Sink(Protocol):
@@ -66,7 +69,8 @@ class Placer:
 
     def place_due(self, now: float, *, early: bool = False) -> bool:
         """Whether anything was stored. `early` takes the next traces as if they were due, to free space."""
-        self._start(now, lambda busy: self._traces.due_at(END_OF_TIME if early else now, busy))
+        due_by = END_OF_TIME if early else now
+        self._start(now, due_by, partial(self._traces.due_at, due_by))
         return self._store_next()
 
     def place_all(self, choose: Callable[[list[TraceRow]], list[TraceRow]] = list) -> Iterator[None]:
@@ -82,25 +86,27 @@ class Placer:
             return []
 
         self._running.clear()  # These would leave their traces waiting.
-        self._start(END_OF_TIME, next_slice)
+        self._start(END_OF_TIME, END_OF_TIME, next_slice)
         while self._running:
             wait(self._running, 1, FIRST_COMPLETED)
             if trouble := self._runner.trouble:
                 raise BridgeError(trouble)
             self._store_next()
             yield
-            self._start(END_OF_TIME, next_slice)
+            self._start(END_OF_TIME, END_OF_TIME, next_slice)
 
-    def _start(self, now: float, next_slice: Callable[[set[int]], list[TraceRow]]) -> None:
+    def _start(self, now: float, due_by: float, next_slice: Callable[[set[int]], list[TraceRow]]) -> None:
         """Gives the workers as many jobs as they can use: first the traces that have to be tried again."""
         busy = {trace.row.id for job in self._running.values() for trace in job.traces}
-        slow = sum(self._runner.has_spare and job.allowance == TIME_LIMIT for job in self._running.values())
+        slow = sum(self._runner.has_spare and job.allowance != TURN for job in self._running.values())
         free = self._runner.capacity - len(self._running) + slow
         for number, strikes in self._strikes.items():
             is_slow = strikes >= _STRIKES_FOR_SPARE
             if number not in busy and (not slow if is_slow else free > 0):
-                self._submit(list(self._traces.rows([number]).values()), now, is_slow=is_slow)
-                slow, free = slow + is_slow, free - (not is_slow)
+                [row] = self._traces.rows([number]).values()
+                if (row.due or now) <= due_by:
+                    self._submit([row], now, is_slow=is_slow)
+                    slow, free = slow + is_slow, free - (not is_slow)
         busy |= self._strikes.keys()
         for _ in range(free):
             if not (rows := next_slice(busy)):
@@ -109,7 +115,10 @@ class Placer:
             busy |= {row.id for row in rows}
 
     def _submit(self, rows: list[TraceRow], now: float, *, is_slow: bool) -> None:
-        allowance = TURN if self._runner.has_spare and not is_slow else TIME_LIMIT
+        # Slow traces share the time, or a pattern that runs away in many would fill the disk with them.
+        queued = sum(strikes >= _STRIKES_FOR_SPARE for strikes in self._strikes.values()) if is_slow else 1
+        limit = max(TIME_LIMIT[0] / queued, _LEAST_SECONDS), TIME_LIMIT[1]
+        allowance = TURN if self._runner.has_spare and not is_slow else limit
         traces, largest = self._traces.load(rows), self._store.budget.largest_trace
         job = Job(self._settings, traces, now, largest, allowance, self._sink.packer())
         future = self._runner.submit(job, self._large)
@@ -123,7 +132,8 @@ class Placer:
         job = self._running.pop(future)
         result, causes = self._outcome(job, future)
         before = {trace.row.id: trace for trace in job.traces}
-        lost = [self._set_aside(before[number], cause, result.counters) for number, cause in causes.items()]
+        with self._store.transaction() if causes else nullcontext():  # It tells damage from other faults.
+            lost = [self._set_aside(before[n], cause, result.counters) for n, cause in causes.items()]
         if placed := result.placed + lost:
             self._commit(placed, before, result.counters)
         for each in placed if self._strikes else ():
@@ -157,12 +167,11 @@ class Placer:
         store, row = self._store, stored.row
         chunks, fate = [*self._large.indexed_chunks(row.id), *stored.chunks], ""
         if chunks and not store.is_scratch:
-            folder = keep_unplaced(store.directory, store.budget, row.trace_id, chunks)
-            fate = (
-                f"; it is kept in {folder}, which import reads"
-                if folder
-                else "; max-disk has no room to keep it"
-            )
+            try:
+                folder = keep_unplaced(store.directory, store.budget, row.trace_id, chunks)
+                fate = f"; it is kept in {folder}, which import reads"
+            except OSError as error:
+                fate = f"; it could not be kept: {error}"
         logger.error("trace %s is lost: %s%s", row.trace_id.hex(), cause, fate)
         for chunk in chunks:
             number = sum(len(group.items) for group in unpack_groups(chunk.body))

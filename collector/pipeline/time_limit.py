@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_TICK_SECONDS = 0.25
+_TICK_SECONDS = 0.05
 
 
 class OutOfTime(BaseException):

@@ -1,4 +1,4 @@
-"""A worker process. It reads jobs from standard input and writes results to standard output, as pickles.
+"""A worker process. It reads jobs and writes results, as pickles, on the socket that is its standard input.
 
 While it has a job it also writes None, as a sign of life, and a method and arguments for each lookup.
 """
@@ -7,6 +7,7 @@ import ctypes
 import os
 import pickle
 import signal
+import socket
 import sys
 from functools import partial
 from typing import Any, cast
@@ -17,20 +18,21 @@ from collector.pipeline.time_limit import TimeLimit
 from collector.pipeline.tuning import tune_process
 
 _PR_SET_PDEATHSIG = 1
+_CHANNEL = socket.socket(fileno=0).makefile("rwb")
 
 
 def _send(message: object) -> None:
     try:
-        pickle.dump(message, sys.stdout.buffer, pickle.HIGHEST_PROTOCOL)
-        sys.stdout.buffer.flush()
-    except BrokenPipeError:
+        pickle.dump(message, _CHANNEL, pickle.HIGHEST_PROTOCOL)
+        _CHANNEL.flush()
+    except ConnectionError:
         os._exit(0)  # The collector is gone.
 
 
 def _receive() -> Any:
     try:
-        return pickle.load(sys.stdin.buffer)
-    except (EOFError, pickle.UnpicklingError):
+        return pickle.load(_CHANNEL)
+    except (ConnectionError, EOFError, pickle.UnpicklingError):
         os._exit(0)
 
 
@@ -44,14 +46,14 @@ class _RemoteLookup:
         return partial(self._ask, method)
 
     def _ask(self, method: str, *arguments: object) -> Any:
-        with self._limit.paused():  # Half a message would spoil the pipe.
+        with self._limit.paused():  # Half a message would spoil the channel.
             _send((method, arguments))
             return _receive()
 
 
 def main() -> None:
     if sys.platform == "linux":
-        # A closed pipe ends a worker too, but not one that is stuck in native code.
+        # A closed socket ends a worker too, but not one that is stuck in native code.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     tune_process()
     limit = TimeLimit(on_tick=lambda: _send(None))

@@ -3,6 +3,7 @@
 import math
 import os
 import pickle
+import socket
 import subprocess
 import sys
 import threading
@@ -13,15 +14,14 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
-from collector.pipeline.jobs import TIME_LIMIT, Job, JobResult, Runner
+from collector.pipeline.jobs import TURN, Job, JobResult, Runner
 from collector.pipeline.place import Lookup
 from otel_bridge.configuration import count, setting
 from otel_bridge.log import ThrottledLog
 
 _MOST_BY_DEFAULT = 4
 _CHECK_SECONDS = 0.5
-# The most that Linux allows any user by default.
-_PIPE_BYTES = 1 << 20
+_BUFFER_BYTES = 1 << 20
 # A worker is killed when it gives no sign of life for so much longer than its job allows.
 SILENT_SECONDS = 10.0
 # A worker has so long to start. When none could for so long, placing has stopped for good.
@@ -58,7 +58,7 @@ class _Task(NamedTuple):
 
 
 class Workers(Runner):
-    """Jobs with the full time limit go to one spare process, which runs only while there are any."""
+    """Jobs with more than a turn go to one spare process, which runs only while there are any."""
 
     has_spare = True
 
@@ -74,7 +74,7 @@ class Workers(Runner):
 
     def submit(self, job: Job, lookup: Lookup) -> Future[JobResult]:
         task = _Task(job, lookup, Future())
-        (self._slow_tasks if job.allowance == TIME_LIMIT else self._tasks).put(task)
+        (self._tasks if job.allowance == TURN else self._slow_tasks).put(task)
         return task.future
 
     def close(self) -> None:
@@ -102,6 +102,7 @@ class _Lane:
     ) -> None:
         self._tasks, self._stopped, self._log, self._is_spare = tasks, stopped, log, is_spare
         self._process: Any = None
+        self._channel: Any = None
         self._was_silent = False
         self.deadline = self.failing_since = math.inf
         self.failure = ""
@@ -131,15 +132,18 @@ class _Lane:
 
     def _start(self) -> None:
         try:
-            # In a session of its own, so that Ctrl-C reaches only the collector, which may yet drain.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "collector.pipeline.worker"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                start_new_session=True,
-                pipesize=_PIPE_BYTES,
-            )
+            ours, theirs = socket.socketpair()
+            with ours, theirs:
+                for end in ours, theirs:
+                    end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+                # In a session of its own, so that Ctrl-C reaches only the collector, which may yet drain.
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "collector.pipeline.worker"],
+                    stdin=theirs.fileno(),
+                    env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                    start_new_session=True,
+                )
+                self._channel = ours.makefile("rwb")
             self._exchange(START_SECONDS)
             self.failing_since = math.inf
         except (OSError, WorkerLost) as error:
@@ -170,10 +174,10 @@ class _Lane:
         self.deadline = time.monotonic() + seconds
         try:
             for message in messages:
-                pickle.dump(message, self._process.stdin, pickle.HIGHEST_PROTOCOL)
-                self._process.stdin.flush()
-            return pickle.load(self._process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
+                pickle.dump(message, self._channel, pickle.HIGHEST_PROTOCOL)
+                self._channel.flush()
+            return pickle.load(self._channel)
+        except Exception:  # Half a pickle may raise anything.
             raise self._end() from None
         finally:
             self.deadline = math.inf
@@ -181,7 +185,7 @@ class _Lane:
     def _end(self) -> WorkerLost:
         process, self._process = self._process, None
         process.kill()
-        with suppress(OSError), process:
-            pass  # It closes the pipes, and waits.
+        with suppress(OSError):
+            self._channel.close()
         lost, self._was_silent = WorkerLost(process.wait(), was_silent=self._was_silent), False
         return lost

@@ -11,10 +11,8 @@ from collector.storage.rejected import UNPLACED_FOLDER, kept_bytes, write_privat
 from collector.storage.traces import SpanChunk
 
 
-def keep_unplaced(
-    directory: Path, budget: DiskBudget, trace_id: bytes, chunks: Sequence[SpanChunk]
-) -> Path | None:
-    """The folder, once the files are on disk. None if they do not fit."""
+def keep_unplaced(directory: Path, budget: DiskBudget, trace_id: bytes, chunks: Sequence[SpanChunk]) -> Path:
+    """The folder, once the files are on disk. Raises OSError."""
     folder, files = directory / UNPLACED_FOLDER, {}
     for signal in SIGNALS:
         if body := b"".join(_request(chunk) for chunk in chunks if chunk.signal == signal.number):
@@ -22,7 +20,7 @@ def keep_unplaced(
             files[folder / f"{trace_id.hex()}-{checksum(b'', body):08x}.{signal.subject}.pb"] = body
     size, (rejected, unplaced) = sum(map(len, files.values())), kept_bytes(directory)
     if unplaced + size > min(budget.unplaced, budget.rejected - rejected):
-        return None
+        raise OSError("max-disk has no room to keep it")
     folder.mkdir(mode=0o700, exist_ok=True)
     for file, body in files.items():
         write_privately(file, [body], draft=folder / ".draft")

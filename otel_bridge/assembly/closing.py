@@ -57,7 +57,8 @@ def graph_of_loss(
 ) -> list[OutboxEntry]:
     """For lost spans that no graph is left to count: a graph that says so, and nothing more.
 
-    It leaves the trace's id free, so that the spans can still be imported.
+    It leaves the trace's id free, so that the spans can still be imported. If more of the trace comes, its
+    graph counts them as well, since it lacks them.
     """
     root = ledger.nodes.get(ledger.true_root_id or "")
     if ledger.unclosed or not ledger.refused or (root and root.path == DROPPED):

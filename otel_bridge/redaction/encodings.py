@@ -21,6 +21,7 @@ _CUT_ESCAPE = re.compile(
     r"|\x1b(?:\[[\d;]*+)?)\Z"
 )
 # In a form, a plus is a space. Elsewhere it may be base64.
+_PERCENT_ESCAPE = re.compile(r"%[\dA-Fa-f]{2}")
 _FORM = re.compile(r"""(?<![^\s"'\\])(?=[^\s"'\\%]*+%[\dA-Fa-f]{2})(?=[^\s"'\\+]*+\+)[^\s"'\\]++""")
 _PLUS_AS_SPACE = re.compile(r"\+[\w-]{1,60}+\+")
 _SHORT_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "e": "\x1b", "033": "\x1b"}
@@ -56,7 +57,7 @@ class Layer:
 
     def inner(self) -> "Layer | None":
         text = self.whole_text
-        if "%" in text and "+" in text:
+        if "+" in text and _PERCENT_ESCAPE.search(text):
             text = _FORM.sub(lambda form: form[0].replace("+", " "), text)
         written = _ESCAPE.split(text) if any(start in text for start in "\\%&\x1b") else [text]
         if len(written) == 1:
