@@ -48,17 +48,19 @@ def objects_in(text):
     return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each}
 
 
-def router_config(addresses=(), **values):
-    """The routers' configuration, listening on any port. `addresses[n]` stands for replica n's Service."""
-    config = yaml.safe_load(render(**values)["ConfigMap", f"{NAME}-router"]["data"]["config.yaml"])
+def router_config(addresses=(), queues=(), **values):
+    """The routers' configuration, listening on any port, with its disk in its working folder.
+
+    `addresses[n]` stands for replica n's Service, and `queues[n]` for the port of its queue.
+    """
+    text = render(**values)["ConfigMap", f"{NAME}-router"]["data"]["config.yaml"]
+    text = re.sub(rf"{NAME}-(\d+)\.\w+\.svc:4317", lambda service: addresses[int(service[1])], text)
+    text = re.sub(r"127\.0\.0\.1:20(\d{3})\b", lambda queue: queues[int(queue[1])], text)
+    config = yaml.safe_load(text.replace("/var/lib/router/", ""))
     for listener in *config["receivers"]["otlp"]["protocols"].values(), config["extensions"]["health_check"]:
         listener["endpoint"] = ANY_PORT
     [reader] = config["service"]["telemetry"]["metrics"]["readers"]
     reader["pull"]["exporter"]["prometheus"] |= {"host": "127.0.0.1", "port": 0}
-    for exporter in config["exporters"].values():
-        if "resolver" in exporter:
-            names = exporter["resolver"]["static"]["hostnames"]
-            names[:] = [addresses[int(re.match(rf"{NAME}-(\d+)\.", name)[1])] for name in names]
     return config
 
 

@@ -80,4 +80,5 @@ class GoCollector(Program):
         return "http://" + self._address("HTTP")
 
     def _address(self, transport):
-        return self.wait_for_log(rf'Starting {transport} server.*"endpoint": "([^"]+)"', 0)[1]
+        named = '"otelcol.component.id": "otlp"'
+        return self.wait_for_log(rf'Starting {transport} server.*{named}.*"endpoint": "([^"]+)"', 0)[1]

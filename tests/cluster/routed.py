@@ -38,8 +38,8 @@ class Cluster(ExitStack):
             "settings": _WAITS,
         } | values
         self._objects = chart.render(**self._values)
-        self._grpc, self._http, *ports = (self.enter_context(held_port()) for _ in range(6))
-        self._addresses = [f"127.0.0.1:{port}" for port in ports]
+        self._grpc, self._http, *ports = (self.enter_context(held_port()) for _ in range(10))
+        self._addresses, self._queues = ([f"127.0.0.1:{port}" for port in ports[n::2]] for n in (0, 1))
         self.replicas, self.router = {}, None
         self.senders = Senders(self._grpc, self._http, seed=1)
         self.callback(self.senders.close)
@@ -55,7 +55,7 @@ class Cluster(ExitStack):
 
     def route(self, **values):
         """Replaces the router with the one that these further values give."""
-        config = chart.router_config(self._addresses, **self._values | values)
+        config = chart.router_config(self._addresses, self._queues, **self._values | values)
         listeners = config["receivers"]["otlp"]["protocols"]
         listeners["grpc"]["endpoint"] = f"127.0.0.1:{self._grpc}"
         listeners["http"]["endpoint"] = f"127.0.0.1:{self._http}"

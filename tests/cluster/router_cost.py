@@ -17,6 +17,7 @@ from collector.otlp.envelope import Envelope
 from collector.otlp.requests import TRACES
 from support import chart
 from support.go_collector import GoCollector
+from support.ports import held_port
 from support.program import ANY_PORTS, Program
 from support.sink import Sink
 from support.waiting import eventually
@@ -39,9 +40,9 @@ def router_microseconds(bodies, spans, directory):
     server.start()
     with ExitStack() as running:
         running.callback(server.stop, 0)
-        router = running.enter_context(
-            GoCollector(chart.router_config(addresses, replicas=_REPLICAS), directory)
-        )
+        queues = [f"127.0.0.1:{running.enter_context(held_port())}" for _ in addresses]
+        config = chart.router_config(addresses, queues, replicas=_REPLICAS)
+        router = running.enter_context(GoCollector(config, directory))
         channel = running.enter_context(grpc.insecure_channel(router.grpc_address))
         process = psutil.Process(router.process.pid)
         before = sum(process.cpu_times()[:2])

@@ -35,6 +35,7 @@ KAFKA = {
 }
 MODES = {"plain": {}, "routing": WITH_SECRETS, "kafka": WITH_SECRETS | {"mode": "kafka", "kafka": KAFKA}}
 EPHEMERAL = {"mode": "kafka", "kafka": {"brokers": ["kafka.test:9092"]}, "volume": {"ephemeral": True}}
+MODES["waiting"] = {"router": {"waitForReplicas": True}}
 MODES["ephemeral"] = MODES["kafka"] | {"volume": {"ephemeral": True}}
 
 
@@ -185,13 +186,20 @@ def test_probes_and_routers_reach_a_replica_over_ipv4_and_ipv6(backend, tmp_path
             assert replica.stop() == 0
 
 
+def test_the_pause_between_restarts_does_not_rest_on_min_ready_seconds():
+    objects = render()
+    [container] = objects["StatefulSet", NAME]["spec"]["template"]["spec"]["containers"]
+    assert container["readinessProbe"]["initialDelaySeconds"] == 30
+    assert objects["Service", f"{NAME}-0"]["spec"]["publishNotReadyAddresses"]
+
+
 def test_scaling_restarts_no_replica_and_a_new_replica_version_no_router():
     def template(kind, name, **values):
         return render(**values)[kind, name]["spec"]["template"]
 
     assert template("StatefulSet", NAME) == template("StatefulSet", NAME, replicas=5, retiring=1)
-    router = "Deployment", f"{NAME}-router"
-    changes = {"image": {"tag": "next"}, "settings": {"settle": 20}, "retiring": 1}
+    router = "StatefulSet", f"{NAME}-router"
+    changes = {"image": {"tag": "next"}, "settings": {"settle": 20}}
     assert template(*router) == template(*router, **changes) != template(*router, replicas=4)
 
 

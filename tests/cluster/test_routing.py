@@ -145,6 +145,39 @@ def test_adding_a_replica_and_draining_one_loses_and_overwrites_nothing(
     assert len(divided) < len(at_risk) / 2
 
 
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_router_that_ends_loses_nothing_that_it_acknowledged(backend, tmp_path, number):
+    workload = build(seed=2, spans=1500)
+    with Cluster(tmp_path, backend.url, replicas=2) as cluster:
+        cluster.start(0)
+        cluster.route()
+        cluster.senders.release(workload.rounds)
+        cluster.senders.finish()  # All is acknowledged, though one replica is away.
+        cluster.router.stop(number)
+        cluster.start(1)
+        cluster.route()
+        cluster.wait_until_delivered(backend, len(workload.spans))
+    audited(backend, workload, tmp_path)
+
+
+def test_a_router_killed_under_load_splits_no_trace(cluster, traffic, assert_same_as_single):
+    for _ in range(2):
+        traffic.send(8)
+        cluster.router.kill()
+        cluster.route()
+    assert_same_as_single()
+
+
+def test_a_replica_that_is_away_holds_up_no_sender_and_no_other_replica(backend, tmp_path):
+    with Cluster(tmp_path, backend.url, replicas=2) as cluster:
+        cluster.start(0)
+        cluster.route()
+        for first in range(1, 3001, 20):
+            body = request(*(span(1, trace=n * 2654435761) for n in range(first, first + 20)))
+            assert cluster.router.post(body).status_code == 200
+        backend.graphs(closed=1100)
+
+
 def test_a_router_that_waits_for_replicas_can_be_killed(backend, tmp_path):
     workload = build(seed=2, spans=1500)
     with Cluster(tmp_path, backend.url, replicas=2, router={"waitForReplicas": True}) as cluster:

@@ -31,6 +31,7 @@ volume:
   # Kafka mode: use the node's disk, and no claims. A new pod reads again what the last left undelivered, so
   # those traces may appear twice. Choose it at install: Kubernetes does not let it change.
   ephemeral: false
+  # Of each replica's volume, and of each router's.
   size: 10Gi
   # The cluster's default if empty. Use block storage, not a network file system.
   storageClass: ""
@@ -78,8 +79,8 @@ router:
   service:
     type: ClusterIP
     annotations: {}
-  # Routing mode. false: OK means that a router holds the request in memory. true: it is on the
-  # replicas' disks, and senders wait, or retry, while any replica is away.
+  # Routing mode. false: OK means that the request is on a router's disk. true: routers have no disks, it is
+  # on the replicas', and senders wait, or retry, while any replica is away.
   waitForReplicas: false
   # Routing mode: what a router keeps for one replica, as protobuf, of spans and again of log records.
   queueMiB: 128

@@ -36,6 +36,19 @@ topologySpreadConstraints:
       matchLabels: {{- include "otel-bridge.labels" . | nindent 8 }}
 {{- end }}
 
+{{/* Takes (list $ NAME). */}}
+{{- define "otel-bridge.claim" -}}
+- metadata:
+    name: {{ last . }}
+  spec:
+    accessModes: [ReadWriteOnce]
+    {{- with (first .).Values.volume.storageClass }}
+    storageClassName: {{ quote . }}
+    {{- end }}
+    resources:
+      requests: {storage: {{ quote (first .).Values.volume.size }}}
+{{- end }}
+
 {{- define "otel-bridge.containerSecurity" -}}
 securityContext:
   allowPrivilegeEscalation: false

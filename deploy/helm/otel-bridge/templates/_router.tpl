@@ -34,7 +34,26 @@ service:
         - pull: {exporter: {prometheus: {host: 0.0.0.0, port: 8888}}}
 {{- end }}
 
+{{/*
+A balancer can have no queue on disk for each replica, and one shared queue would stall behind a replica that is
+away. So it balances over ports of the router itself, and each port leads to one replica's queue.
+*/}}
 {{- define "otel-bridge.routerFor.routing" -}}
+{{- $ordinals := until (include "otel-bridge.podCount" . | int) -}}
+receivers:
+  {{- range $ordinals }}
+  otlp/replica-{{ . }}:
+    protocols:
+      grpc: {endpoint: {{ include "otel-bridge.queueAddress" . }}, max_recv_msg_size_mib: 64}
+  {{- end }}
+{{- if include "otel-bridge.routerHasDisk" . }}
+extensions:
+  file_storage:
+    directory: /var/lib/router/queues
+    create_directory: true
+    directory_permissions: "0700"
+    fsync: true
+{{- end }}
 processors:
   # `routing_key: traceID` hashes a span's trace id as 16 bytes but a log record's as hex text, which
   # parts them. So log records go by service.name, set to those bytes: otel-bridge reads no log
@@ -59,8 +78,21 @@ exporters:
   load_balancing/logs:
     routing_key: service
     {{- include "otel-bridge.balancer" . | nindent 4 }}
+  {{- range $ordinals }}
+  otlp_grpc/replica-{{ . }}:
+    endpoint: {{ include "otel-bridge.name" $ }}-{{ . }}.{{ $.Release.Namespace }}.svc:4317
+    {{- include "otel-bridge.replicaQueue" $ | nindent 4 }}
+  {{- end }}
 service:
+  {{- if include "otel-bridge.routerHasDisk" . }}
+  extensions: [health_check, file_storage]
+  {{- end }}
   pipelines:
+    {{- range $n := $ordinals }}
+    {{- range list "traces" "logs" }}
+    {{ . }}/replica-{{ $n }}: {receivers: [otlp/replica-{{ $n }}], exporters: [otlp_grpc/replica-{{ $n }}]}
+    {{- end }}
+    {{- end }}
     traces:
       receivers: [otlp]
       processors: [memory_limiter]
@@ -71,33 +103,58 @@ service:
       exporters: [load_balancing/logs]
 {{- end }}
 
+{{- define "otel-bridge.routerHasDisk" -}}
+{{- if and (eq .Values.mode "routing") (not .Values.router.waitForReplicas) }}true{{ end }}
+{{- end }}
+
+{{- define "otel-bridge.queueAddress" -}}
+"127.0.0.1:{{ add 20000 . }}"
+{{- end }}
+
 {{- define "otel-bridge.balancer" -}}
-# The ring is a hash of these names. A resolver that watches pods would change it at each restart.
+# The ring is a hash of these addresses, so no restart changes it.
 resolver:
   static:
     hostnames:
       {{- range until (int .Values.replicas) }}
-      - {{ include "otel-bridge.name" $ }}-{{ . }}.{{ $.Release.Namespace }}.svc:4317
+      - {{ include "otel-bridge.queueAddress" . }}
       {{- end }}
-# This outer queue would acknowledge a request, and then drop it if a replica's queue is full.
-sending_queue: {enabled: false}
+# It holds nothing that was acknowledged: it only lets small requests share a write to the disk.
+sending_queue:
+  wait_for_result: true
+  sizer: bytes
+  queue_size: {{ mul .Values.router.queueMiB 1048576 }}
+  num_consumers: 64
+  batch: {sizer: bytes, min_size: 262144, flush_timeout: 20ms}
 protocol:
   otlp:
     tls: {insecure: true}
     compression: none
     timeout: 30s
-    {{- if .Values.secrets.receiverToken }}
-    headers: {authorization: "Bearer ${env:OTEL_BRIDGE_RECEIVER_TOKEN}"}
-    {{- end }}
-    retry_on_failure: {initial_interval: 250ms, max_interval: 2s, max_elapsed_time: 0s}
-    # One for each replica, so that one that is away holds up no other.
-    sending_queue:
-      sizer: bytes
-      queue_size: {{ mul .Values.router.queueMiB 1048576 }}
-      num_consumers: 4
-      wait_for_result: {{ .Values.router.waitForReplicas }}
-      # Each request is a commit, and dividing among replicas makes them small.
-      batch: {sizer: bytes, min_size: 262144, flush_timeout: 200ms}
+    wait_for_ready: true
+    retry_on_failure: {enabled: false}
+    sending_queue: {enabled: false}
+{{- end }}
+
+{{- define "otel-bridge.replicaQueue" -}}
+tls: {insecure: true}
+compression: none
+timeout: 30s
+{{- if .Values.secrets.receiverToken }}
+headers: {authorization: "Bearer ${env:OTEL_BRIDGE_RECEIVER_TOKEN}"}
+{{- end }}
+retry_on_failure: {initial_interval: 250ms, max_interval: 2s, max_elapsed_time: 0s}
+sending_queue:
+  sizer: bytes
+  queue_size: {{ mul .Values.router.queueMiB 1048576 }}
+  num_consumers: 4
+  {{- if include "otel-bridge.routerHasDisk" . }}
+  storage: file_storage
+  # Each request is a commit, and dividing among replicas makes them small.
+  batch: {sizer: bytes, min_size: 262144, flush_timeout: 200ms}
+  {{- else }}
+  wait_for_result: true
+  {{- end }}
 {{- end }}
 
 {{- define "otel-bridge.routerFor.kafka" -}}

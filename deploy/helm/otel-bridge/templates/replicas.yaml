@@ -23,8 +23,6 @@ spec:
   replicas: {{ include "otel-bridge.podCount" . }}
   serviceName: {{ $name }}-replicas
   podManagementPolicy: Parallel
-  # Lets a restarted replica catch up before the next one stops.
-  minReadySeconds: 30
   persistentVolumeClaimRetentionPolicy: {whenScaled: Retain, whenDeleted: Retain}
   selector:
     matchLabels: {{- $labels | nindent 6 }}
@@ -68,20 +66,14 @@ spec:
             failureThreshold: 6
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
+            # Lets a restarted replica catch up before the next one stops; its Service does not wait for this.
+            # Kubernetes has ignored minReadySeconds under the Parallel policy.
+            initialDelaySeconds: 30
             periodSeconds: 5
             timeoutSeconds: 5
       volumes: {{- include "otel-bridge.volumes" . | nindent 8 }}
   {{- if not .Values.volume.ephemeral }}
-  volumeClaimTemplates:
-    - metadata:
-        name: data
-      spec:
-        accessModes: [ReadWriteOnce]
-        {{- with .Values.volume.storageClass }}
-        storageClassName: {{ quote . }}
-        {{- end }}
-        resources:
-          requests: {storage: {{ quote .Values.volume.size }}}
+  volumeClaimTemplates: {{- include "otel-bridge.claim" (list . "data") | nindent 4 }}
   {{- end }}
 {{- if .Values.volume.ephemeral }}
 {{- range until (include "otel-bridge.podCount" . | int) }}

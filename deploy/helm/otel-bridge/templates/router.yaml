@@ -2,6 +2,7 @@
 {{- $labels := include "otel-bridge.labels" (list . "router") }}
 {{- $config := include "otel-bridge.routerConfig" . }}
 {{- $router := .Values.router }}
+{{- $hasDisk := include "otel-bridge.routerHasDisk" . }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -12,16 +13,22 @@ data:
   config.yaml: | {{- $config | nindent 4 }}
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ if $hasDisk }}StatefulSet{{ else }}Deployment{{ end }}
 metadata:
   name: {{ $name }}-router
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- $labels | nindent 4 }}
 spec:
   replicas: {{ int $router.replicas }}
+  {{- if $hasDisk }}
+  serviceName: {{ $name }}
+  podManagementPolicy: Parallel
+  volumeClaimTemplates: {{- include "otel-bridge.claim" (list . "queues") | nindent 4 }}
+  {{- else }}
   # All at once, since traces split for as long as two rings are in use.
   strategy:
     rollingUpdate: {maxSurge: 100%, maxUnavailable: 0}
+  {{- end }}
   selector:
     matchLabels: {{- $labels | nindent 6 }}
   template:
@@ -54,13 +61,16 @@ spec:
             httpGet: {path: /, port: health}
             periodSeconds: 2
             timeoutSeconds: 2
-          # Time for the Service to stop sending new connections here.
+          # Time for the Service to stop sending new connections here, and for the queues to empty.
           lifecycle:
             preStop: {sleep: {seconds: 10}}
           resources: {{- toYaml $router.resources | nindent 12 }}
           {{- include "otel-bridge.containerSecurity" . | nindent 10 }}
           volumeMounts:
             - {name: config, mountPath: /etc/router, readOnly: true}
+            {{- if $hasDisk }}
+            - {name: queues, mountPath: /var/lib/router}
+            {{- end }}
             {{- include "otel-bridge.kafkaCaMount" . | nindent 12 }}
             {{- include "otel-bridge.items" $router.extraVolumeMounts | nindent 12 }}
       volumes:
