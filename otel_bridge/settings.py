@@ -121,7 +121,13 @@ class DeliverySettings:
     max_batch_bytes: int = setting("4MiB", at_least("1KiB", size), "the most bytes in one request")
     max_in_flight: int = setting(8, count, "the most requests to the backend at once")
     max_backoff: float = setting("30s", at_least("1ms", duration), "the longest pause between tries")
-    shutdown_timeout: float = setting("5s", duration, "how long delivery may go on at exit")
+    shutdown_timeout: float | None = setting(
+        None, duration, "how long delivery may go on at exit; by default 5s, or in an app, as for an export"
+    )
+
+    @property
+    def exit_seconds(self) -> float:
+        return 5.0 if self.shutdown_timeout is None else self.shutdown_timeout
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ ACCEPTING = [
     *('{"ok":true}', '{"status":"ok"}', '{"rejected":0}', '{"errors":[]}', '{"error":null}', '{"error":""}'),
     *("[]", "true", '"OK"', "OK", "null", "404", '{"accepted":true}', '{"code":0,"message":"no errors"}'),
     *('{"errors":false,"items":[]}', '{"partialSuccess":{}}', '{"status":202,"id":"failed-1"}'),
+    *('{"ok":true,"result":"0 failed"}', '{"status":"no failures"}', '"stored with 0 errors"'),
+    *('{"ok":true,"status":"450 records stored"}', '{"code":"partial-index-built"}'),
     *('[{"ok":true},{"status":201},"stored",true]', '{"failed":{"count":0}}', "[400,401,402,403]"),
 ]
 ERRORS = [

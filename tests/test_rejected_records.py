@@ -130,3 +130,13 @@ def test_import_keeps_them_and_says_where(files, backend, resend, tmp_path):
     assert "1 rejected record could not be kept" in run_import(files.write("a file", "")).err
     backend.rejects = None
     assert (resend().status, backend.graph().outline()) == (0, ["0 s1"])
+
+
+@pytest.mark.parametrize("status", [400, 413, 500])
+def test_a_record_that_fails_its_request_keeps_no_later_file_back(backend, resend, tmp_path, status):
+    bad, good = ({"kind": "step", "trace_id": f"{n:032x}", "name": name} for n, name in enumerate("ab", 1))
+    backend.fault = lambda records, _: bad in records and Answer(status)
+    (directory := tmp_path / "data").mkdir()
+    (directory / "rejected.1.jsonl").write_text(line_of(bad))
+    (directory / "rejected.jsonl").write_text(line_of(good))
+    assert (resend().status, backend.records, kept(directory)) == (1, [good], [bad])

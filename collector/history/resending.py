@@ -12,6 +12,7 @@ from collector.history.summary import counted
 from collector.storage.rejected import claim_files, replace_lines
 from collector.storage.spool import Spool
 from otel_bridge.delivery.outbox import Rejected
+from otel_bridge.errors import BridgeError
 from otel_bridge.log import logger
 from otel_bridge.settings import DeliverySettings
 
@@ -32,13 +33,21 @@ def resend(directory: Path, delivery: DeliverySettings, settings: ImportSettings
         rejected_again.update(each.record for each in rejected)
 
     left = 0
-    with claim_files(directory) as files, closing(Sender(delivery, settings, note)) as sender:
+    with claim_files(directory) as files:
         for file in files:
-            lines, unreadable = _send(file, sender)
-            staying = [line for record, line in lines.items() if record in rejected_again] + unreadable
-            replace_lines(file, staying)
             rejected_again.clear()
-            left += len(staying)
+            with closing(Sender(delivery, settings, note, trusts_refusals=True)) as sender:
+                try:
+                    lines, unreadable = _send(file, sender)
+                    replace_lines(
+                        file, [lines[each] for each in lines if each in rejected_again] + unreadable
+                    )
+                    left += len(lines.keys() & rejected_again) + len(unreadable)
+                except BridgeError as error:
+                    if not sender.may_fail_for_content:
+                        raise
+                    logger.error("%s: %s", file, error)  # Later files may fare better.
+                    left += file.read_bytes().count(b"\n")
     if left:
         logger.error("still kept in %s: %s", directory, counted(left, "record"))
     else:

@@ -87,12 +87,19 @@ class Sender:
         keep: Keep,
         outbox: TallyingOutbox | None = None,
         log: ThrottledLog | None = None,
+        trusts_refusals: bool = False,
     ) -> None:
         self._backend = Backend(delivery)
         self._give_up_after = settings.give_up_after
         self._outbox = outbox or TallyingOutbox(keep)
         log = log or LogWithoutTallies()
-        self._dispatcher = Dispatcher(self._outbox, self._backend, delivery, log, start=False)
+        self._dispatcher = Dispatcher(
+            self._outbox, self._backend, delivery, log, start=False, trusts_refusals=trusts_refusals
+        )
+
+    @property
+    def may_fail_for_content(self) -> bool:
+        return self._dispatcher.latest_failure[0].may_be_content
 
     def warn_if_unreachable(self) -> None:
         """Reading may take minutes, and a mistyped endpoint should show before that."""

@@ -31,11 +31,12 @@ class Dispatcher:
         log: ThrottledLog,
         *,
         start: bool = True,
+        trusts_refusals: bool = False,
     ) -> None:
         self._outbox = outbox
         self._backend = backend
         self._log = log
-        self._splitter = BatchSplitter(backend, settings)
+        self._splitter = BatchSplitter(backend, settings, trusts_refusals)
         self._schedule = Schedule(settings)
         self._max_threads = settings.max_in_flight
         lock = threading.RLock()
@@ -43,11 +44,13 @@ class Dispatcher:
         self._progress = threading.Condition(lock)
         self._threads = 0
         self._sending = 0
-        self._stopped = False
+        self.is_stopped = False
         self.successes = 0
         self.failures = 0
         # Why the latest request failed; None if it did not.
         self.trouble: str | None = None
+        # With the id of the last entry in its batch.
+        self.latest_failure: tuple[Unanswered, int] = Unanswered(""), 0
         self._timed_out_at_successes = -1
         self._has_noted_shape = False
         if start:
@@ -69,7 +72,7 @@ class Dispatcher:
     def wait_until(self, done: Callable[[], bool], timeout: float) -> bool:
         """`done` is asked again whenever a request ends. `stop` ends the wait."""
         with self._progress:
-            self._progress.wait_for(lambda: self._stopped or done(), max(timeout, 0))
+            self._progress.wait_for(lambda: self.is_stopped or done(), max(timeout, 0))
             return done()
 
     def wait_while_healthy(self, done: Callable[[], bool], deadline: float) -> None:
@@ -98,7 +101,7 @@ class Dispatcher:
     def stop(self) -> None:
         """A request in flight is left behind; its entries stay in the outbox."""
         with self._work:
-            self._stopped = True
+            self.is_stopped = True
             self._work.notify_all()
             self._progress.notify_all()
             if not self._sending:
@@ -107,7 +110,7 @@ class Dispatcher:
     def add_sender(self) -> None:
         """Starts a thread, unless one is idle or there are `max_in_flight`."""
         with self._work:
-            if self._stopped or not self._sending == self._threads < self._max_threads:
+            if self.is_stopped or not self._sending == self._threads < self._max_threads:
                 return
             try:
                 name = f"{SENDER_THREAD}-{self._threads}"
@@ -130,7 +133,7 @@ class Dispatcher:
                 verdict = self._deliver(batch)
                 self._report(verdict)
                 with self._work:
-                    if not self._stopped:
+                    if not self.is_stopped:
                         self._outbox.acknowledge(batch, verdict)
                     self._succeeded(batch)
             except Unanswered as failure:
@@ -143,7 +146,7 @@ class Dispatcher:
             try:
                 with self._work:
                     now = time.monotonic()
-                    if self._stopped:
+                    if self.is_stopped:
                         return []
                     if batch := self._claim(now):
                         return batch
@@ -205,12 +208,12 @@ class Dispatcher:
         self._progress.notify_all()
 
     def _failed(self, batch: Sequence[EntryInfo], failure: Unanswered) -> None:
-        if not self._stopped:
+        if not self.is_stopped:
             topic = f"delivery {failure.status or type(failure.__cause__).__name__}"
             self._log.warn(topic, "records are waiting for %s: %s", self._backend.name, failure)
         with self._work:
             self._schedule.failed(batch, failure, time.monotonic())
             self._sending -= 1
             self.failures += 1
-            self.trouble = str(failure)
+            self.trouble, self.latest_failure = str(failure), (failure, batch[-1].id)
             self._progress.notify_all()

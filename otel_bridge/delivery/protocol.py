@@ -51,6 +51,11 @@ class Unanswered(BridgeError):
         self.retry_after = retry_after
         self.may_be_content = may_be_content
 
+    @property
+    def is_transient(self) -> bool:
+        """As OTLP defines it."""
+        return self.status in (429, 502, 503, 504) or isinstance(self.__cause__, httpx.HTTPError | OSError)
+
 
 class BatchRefused(Unanswered):
     """The server refused the batch as a whole, as too large or malformed."""
@@ -104,6 +109,7 @@ class Backend:
         self._extensions = socks_extensions(proxy, settings.timeout)
         # The start of the first reply that was not of the shape that we assume.
         self.unfamiliar_reply: str | None = None
+        self.first_answer_at = 0.0
         self._key = self._current_key()
         self._client = httpx.Client(
             headers=[("user-agent", "otel-bridge"), *settings.headers],
@@ -117,6 +123,7 @@ class Backend:
     def format_versions(self) -> list[int] | None:
         """The versions that the server lists; None if it gives no readable list."""
         reply = self._request("GET", self._capabilities_url, None)
+        self.first_answer_at = self.first_answer_at or time.monotonic()
         try:
             return msgspec.json.decode(reply.body, type=_Capabilities).limits.record_format_versions
         except (ValueError, RecursionError, msgspec.DecodeError):

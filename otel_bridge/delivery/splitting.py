@@ -14,7 +14,10 @@ _PROBE_TRIES = 8
 
 
 class BatchSplitter:
-    def __init__(self, backend: Backend, settings: DeliverySettings) -> None:
+    """With `trusts_refusals`, one refusal rejects a record: it is for callers who lose nothing by that."""
+
+    def __init__(self, backend: Backend, settings: DeliverySettings, trusts_refusals: bool = False) -> None:
+        self._trusts_refusals = trusts_refusals
         self._backend = backend
         self._settings = settings
         # A record that the server has answered for. Sending it again shows whether the server works.
@@ -31,7 +34,9 @@ class BatchSplitter:
             if count > 1 and refusal.status == 413:
                 self.max_bytes = max(_MIN_BATCH_BYTES, min(self.max_bytes, len(lines) // 2))
             try:
-                if not self._probe:
+                if self._trusts_refusals and count == 1:
+                    return _rejection(refusal)
+                if not (self._probe or self._trusts_refusals):
                     self._find_probe(lines, refusal)
                 return (
                     self._confirm_rejection(lines, refusal) if count == 1 else self._send_halves(lines, count)
@@ -72,13 +77,17 @@ class BatchSplitter:
             return self._post(record, 1)
         except BatchRefused as again:
             self._prove_server_works(again)
-            return Receipt([Rejection(0, "too_large" if again.status == 413 else "bad_request", str(again))])
+            return _rejection(again)
 
     def _prove_server_works(self, refusal: BatchRefused) -> None:
         try:
             self._backend.post(self._probe, 1)
         except BatchRefused:
             raise _refuses_everything(refusal) from None
+
+
+def _rejection(refusal: BatchRefused) -> Receipt:
+    return Receipt([Rejection(0, "too_large" if refusal.status == 413 else "bad_request", str(refusal))])
 
 
 def _refuses_everything(refusal: BatchRefused) -> Unanswered:

@@ -18,7 +18,7 @@ class ExecutionGraphExporter(SpanExporter):
         self._per_process = PerProcess({"endpoint": endpoint, "api_key": api_key or None, **settings})
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        """SUCCESS means that the spans were taken in; delivery goes on in the background."""
+        """Waits for delivery as the OTLP exporter does. SUCCESS means that no span has been dropped."""
         pipeline = self._per_process.pipeline()
         if pipeline is None:
             return SpanExportResult.FAILURE
@@ -29,9 +29,9 @@ class ExecutionGraphExporter(SpanExporter):
             return SpanExportResult.FAILURE
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
-        """Whether every finished trace reached the server in time."""
+        """Whether every finished trace reached the server in time, with no loss since the last flush."""
         return self._per_process.flush(timeout_millis)
 
     def shutdown(self, timeout_millis: float = 30_000) -> None:
-        """Places all that waits, and delivers for at most `shutdown_timeout`."""
+        """Places all that waits, and delivers it."""
         self._per_process.shut_down(timeout_millis)

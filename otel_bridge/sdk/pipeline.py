@@ -6,6 +6,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from opentelemetry.sdk.trace import ReadableSpan
@@ -17,6 +18,7 @@ from otel_bridge.delivery.dispatcher import Dispatcher
 from otel_bridge.delivery.outbox import EntryInfo, MemoryOutbox
 from otel_bridge.delivery.protocol import Backend
 from otel_bridge.log import ThrottledLog, logger
+from otel_bridge.sdk.delivery_wait import DeliveryWait
 from otel_bridge.sdk.feeder import SpanFeeder
 from otel_bridge.sdk.reentry import ReentryGuard, on_another_thread, start_worker
 from otel_bridge.sdk.started import Start, StartedSpans
@@ -25,7 +27,8 @@ from otel_bridge.spans import ENDED
 
 Item = TypeVar("Item")
 
-EXPORT_WAIT_SECONDS = 2.0
+# How long spans wait for delivery to free memory, and a flush for the export that it has interrupted.
+_SHORT_WAIT_SECONDS = 2.0
 _TICK_SECONDS = 0.5
 WAKE_AT_LENGTH = 512
 # An estimate, since a queued SDK span is not measured until it is read.
@@ -72,6 +75,8 @@ class ProcessPipeline:
         backend = Backend(options.delivery)
         self._dispatcher = Dispatcher(self._outbox, backend, options.delivery, self._log, start=False)
         self._feeder = SpanFeeder(self._traces, self._outbox, self._dispatcher, max_memory)
+        self._wait = DeliveryWait(self._outbox, self._dispatcher, backend)
+        self._spans_lost = self._lost_by_last_flush = 0
         self._lock = threading.Lock()
         self._guard = ReentryGuard()
         self._wake = threading.Event()
@@ -115,7 +120,7 @@ class ProcessPipeline:
                 self.start_ticking()
 
     def export(self, sources: Sequence[ReadableSpan]) -> bool:
-        """Places what can be placed, and gives a healthy server a moment to take it."""
+        """Places what can be placed, and waits for its delivery."""
         if self._guard.is_reentry():
             for source in sources:
                 self.enqueue_span(source)
@@ -123,15 +128,17 @@ class ProcessPipeline:
         return self._guard.enter(self._export, sources)
 
     def flush(self, timeout: float) -> bool:
-        """Whether all that could be placed reached the server within `timeout`."""
+        """Whether all that could be placed reached the server in time, with no loss since the last flush."""
         if self._guard.is_reentry():
-            return bool(on_another_thread(self._flush, min(timeout, EXPORT_WAIT_SECONDS)))
+            return bool(on_another_thread(self._flush, min(timeout, _SHORT_WAIT_SECONDS)))
         return self._guard.enter(self._flush, timeout)
 
     def shut_down(self, timeout: float) -> None:
-        timeout = min(timeout, self._options.delivery.shutdown_timeout)
+        limit = self._options.delivery.shutdown_timeout
+        timeout = timeout if limit is None else min(timeout, limit)
         if self._guard.is_reentry():
-            on_another_thread(lambda seconds: self._shut_down(seconds, interrupting=True), timeout)
+            timeout = min(timeout, self._options.delivery.exit_seconds)
+            on_another_thread(partial(self._shut_down, interrupting=True), timeout)
         else:
             self._guard.enter(self._shut_down, timeout)
 
@@ -139,11 +146,11 @@ class ProcessPipeline:
         self._log.warn("internal error", "spans may be lost to an internal error", exc_info=True)
 
     def _export(self, sources: Sequence[ReadableSpan]) -> bool:
-        deadline = time.monotonic() + EXPORT_WAIT_SECONDS
+        deadline = time.monotonic() + _SHORT_WAIT_SECONDS
         if not self.is_ticking:
             self.start_ticking()
         with self._lock:
-            first_id, took_all = self._outbox.last_id + 1, False
+            took_all = False
             if self.closed:
                 self._traces.counters.spans.leave_out(Reason.SHUTDOWN, len(sources))
             else:
@@ -151,10 +158,10 @@ class ProcessPipeline:
                     sources = [*_drain(self._ended), *sources]
                 self._take_logs()
                 took_all = self._feeder.add_spans(self._feeder.read(sources, ENDED), self.clock, deadline)
-            entry_ids, counters = range(first_id, self._outbox.last_id + 1), self._take_counters()
+            counters = self._take_counters()
         self._report(counters)
-        if entry_ids:
-            self._dispatcher.wait_while_healthy(lambda: not self._outbox.holds_any(entry_ids), deadline)
+        if not self._wait.for_export():
+            self._log.warn("export", "records are not delivered yet, and are lost if the process ends now")
         return took_all
 
     def _flush(self, timeout: float) -> bool:
@@ -166,9 +173,15 @@ class ProcessPipeline:
             if not (self._all_placed or placed.wait(timeout)):
                 return False
         ids = range(self._outbox.last_id + 1)
-        return self._dispatcher.wait_until(
+        self._dispatcher.hurry()
+        in_time = self._dispatcher.wait_until(
             lambda: not self._outbox.holds_any(ids), deadline - time.monotonic()
         )
+        before, self._lost_by_last_flush = (
+            self._lost_by_last_flush,
+            self._spans_lost + self._outbox.counters.rejected,
+        )
+        return in_time and self._lost_by_last_flush == before
 
     def _shut_down(self, timeout: float, interrupting: bool = False) -> None:
         deadline = time.monotonic() + timeout
@@ -185,11 +198,14 @@ class ProcessPipeline:
                     flush.set()
             counters = self._take_counters()
         self._report(counters)
-        self._dispatcher.hurry()
         if interrupting:
             # The timeout may have been spent waiting for a lock that the interrupted code held.
             deadline = time.monotonic() + timeout
-        delivered = self._dispatcher.drain(deadline - time.monotonic())
+        if self._options.delivery.shutdown_timeout is None:
+            delivered = self._wait.at_exit(deadline - time.monotonic())
+        else:
+            self._dispatcher.hurry()
+            delivered = self._dispatcher.drain(deadline - time.monotonic())
         self._dispatcher.stop()
         self._log.flush(everything=True)
         if not delivered:
@@ -210,7 +226,7 @@ class ProcessPipeline:
                     if self.closed:
                         return  # Shutdown answers the flushes that wait.
                     flushes, now = _drain(self._flushes), self.clock()
-                    self._place_queued(now, time.monotonic() + EXPORT_WAIT_SECONDS)
+                    self._place_queued(now, time.monotonic() + _SHORT_WAIT_SECONDS)
                     counters = self._take_counters()
                 self._report(counters)
                 self._report_memory_bound()
@@ -261,6 +277,7 @@ class ProcessPipeline:
         self._report(counters)
 
     def _report(self, counters: Counters) -> None:
+        self._spans_lost += sum(counters.spans.lost.values())
         counters.report_losses(self._log)
         self._log.flush()
 

@@ -34,7 +34,7 @@ class ExecutionGraphProcessor(SpanProcessor):
             pipeline.enqueue_span(span)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        """Whether every finished trace reached the server in time."""
+        """Whether every finished trace reached the server in time, with no loss since the last flush."""
         return self._per_process.flush(timeout_millis)
 
     def shutdown(self, timeout_millis: float = 30_000) -> None:
