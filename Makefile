@@ -9,7 +9,7 @@ PACKAGE := pyproject.toml $(wildcard otel_bridge/native/*.pyx otel_bridge/native
 PYTEST_WITH_TOOLS = REQUIRE_TOOLS=1 $(BIN)/pytest
 
 .PHONY: run test test-install test-interop test-browser test-cluster test-sampling test-stores fault-run \
-	fault-run-short fault-run-kafka fuzz lint benchmark benchmark-stores install-checks
+	test-cassandra fault-run-short fault-run-kafka fuzz lint benchmark benchmark-stores install-checks
 
 run: .venv/with-test
 	$(BIN)/otel-bridge collect $(ARGS)
@@ -39,6 +39,10 @@ test-sampling: .venv/with-test
 
 test-stores: .venv/with-test .tools/zipkin/zipkin.jar .tools/jaeger/installed
 	$(PYTEST_WITH_TOOLS) tests/stores $(ARGS)
+
+# CI leaves it out, for its time.
+test-cassandra: .venv/with-test .tools/zipkin/zipkin.jar .tools/cassandra/installed
+	$(PYTEST_WITH_TOOLS) tests/stores/on_cassandra.py $(ARGS)
 
 fault-run: .venv/with-test
 	$(BIN)/python -m faults $(ARGS)

@@ -105,6 +105,15 @@ class Zipkin(FakeStore):
         return None
 
 
+class ZipkinOnCassandra(Zipkin):
+    """A search reads the newest three index rows, one a span, for each trace of the limit."""
+
+    def find(self, search):
+        spans = (span for spans in self.traces.values() for span in spans if _has_service([span], search))
+        rows = sorted((s.start, s.trace_id) for s in spans if search.start <= s.start <= search.end)
+        return [self.traces[key] for key in dict.fromkeys(key for _, key in rows[::-1][: 3 * search.limit])]
+
+
 class OlderJaeger(FakeStore):
     """On Cassandra: both ends are left out, and a search reads three index rows a trace of the limit."""
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pty
+import random
 import re
 import signal
 import subprocess
@@ -14,7 +15,7 @@ import pytest
 from collector.history import summary
 from collector.history.stores import client, walk
 from support.backend import Answer
-from support.fake_stores import Jaeger, OlderJaeger, OlderTempo, Tempo, Zipkin, as_json
+from support.fake_stores import Jaeger, OlderJaeger, OlderTempo, Tempo, Zipkin, ZipkinOnCassandra, as_json
 from support.histories import (
     EPOCH,
     HOUR,
@@ -31,7 +32,7 @@ from support.program import COMMAND, environment
 from support.stored import files_fixture  # noqa: F401
 from support.waiting import eventually
 
-ALL = Zipkin, Jaeger, OlderJaeger, Tempo, OlderTempo
+ALL = Zipkin, ZipkinOnCassandra, Jaeger, OlderJaeger, Tempo, OlderTempo
 DAY = "--since", time_of(EPOCH), "--until", time_of(EPOCH + 24 * HOUR)
 FEW = list(history(30))
 
@@ -148,6 +149,48 @@ def test_a_store_with_a_lower_limit_of_its_own(files, store, kind, limits):
     assert (outcome.status, outcome.names) == (0, span_ids(traces))
 
 
+@pytest.mark.parametrize("kind", [ZipkinOnCassandra, OlderJaeger])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_store_that_counts_spans_against_the_limit(files, store, kind, seed):
+    draw = random.Random(seed)
+    shapes = ((draw.choice((1, 2, 10, 70, 200)), draw.choice((1, 1000, SECOND))) for _ in range(40))
+    traces = [
+        trace(number, EPOCH + draw.randrange(10 ** (5 + seed)), ["shop"] * size, gap=gap)
+        for number, (size, gap) in enumerate(shapes)
+    ]
+    outcome = convert(files, store(kind, traces).operand, *DAY)
+    assert (outcome.status, outcome.names) == (0, span_ids(traces))
+
+
+@pytest.mark.parametrize(("since", "status"), [("3d", 0), ("5d", 1)])
+def test_a_range_past_cassandras_index_is_named(files, store, since, status):
+    running = store(ZipkinOnCassandra, [trace(1, time.time_ns() // 1000 - HOUR)])
+    health = as_json({"zipkin": {"details": {"CassandraStorage{contactPoints=db}": {"status": "UP"}}}})
+    running.fault = lambda request: request.path == "/health" and health
+    outcome = convert(files, running.operand, "--since", since)
+    assert (outcome.status, "only the last 3 days" in outcome.err, len(outcome.names)) == (status, status, 3)
+
+
+@pytest.mark.parametrize("kind", [Zipkin, Jaeger, OlderJaeger])
+def test_a_fetch_that_gives_less_than_the_search_is_named_and_made_up(files, store, kind):
+    running = store(kind, FEW)
+    whole = running.by_ids
+    running.by_ids = lambda ids: [spans[:2] if spans == FEW[3] else spans for spans in whole(ids)]
+    outcome = convert(files, running.operand, *DAY)
+    assert (outcome.status, outcome.names, "duplicate" in outcome.err) == (1, span_ids(FEW), False)
+    assert "fewer spans than the search" in incomplete(outcome)[0]
+
+
+def test_tempo_is_asked_for_unpruned_traces_within_their_times(files, store):
+    running = store(Tempo, FEW[:1])
+    assert "cuts attributes at 2,048 bytes" in convert(files, running.operand, *DAY).err
+    [query] = [request.query for request in running.requests if "/traces/" in request.path]
+    assert (
+        int(query["start"]) < FEW[0][0].start / SECOND < int(query["end"]) < int(query["start"]) + 3 * 86400
+    )
+    assert query["span_pruning"] == "false"
+
+
 def test_a_growing_store_is_not_taken_for_a_capped_one(files, store):
     traces = [trace(number, EPOCH + number // 3 * SECOND) for number in range(6)]
     running, late = store(Zipkin, traces), trace(9, EPOCH + 5 * HOUR)
@@ -159,7 +202,7 @@ def test_a_growing_store_is_not_taken_for_a_capped_one(files, store):
     running.fault = grow
     outcome = convert(files, running.operand, *DAY)
     assert (outcome.status, outcome.names) == (0, span_ids([*traces, late]))
-    assert {request.search.limit for request in running.requests if request.search} == {20}
+    assert min(request.search.limit for request in running.requests if request.search) == 20
 
 
 @pytest.mark.parametrize("kind", [Zipkin, Jaeger, Tempo])
@@ -438,7 +481,7 @@ def test_after_a_signal_the_same_command_goes_on(files, store, backend, number):
 def test_progress_is_used_only_whole_and_by_the_same_command(files, store, backend, change):
     running = store(Zipkin, FEW)
     flags = [*import_flags(running, backend, files.folder), *DAY]
-    running.fault = lambda request: request.search and request.search.start > EPOCH and Answer(401)
+    running.fault = lambda request: request.search and request.search.start > EPOCH + 2 * HOUR and Answer(401)
     assert files.run("import", flags=flags).status == 1
     [saved] = (files.folder / "data/imports").iterdir()
     if change == "damage":

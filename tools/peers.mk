@@ -6,7 +6,7 @@ PEERS := .tools/otelcol .tools/node/installed .tools/java/App.class .tools/kafka
 	.tools/kubernetes/installed .tools/zipkin/zipkin.jar .tools/jaeger/installed
 
 # cached.sh goes by the content of the files, so make's times do not decide.
-.PHONY: peers $(PEERS)
+.PHONY: peers $(PEERS) .tools/cassandra/installed
 peers: $(PEERS)
 
 .tools/otelcol: $(sort $(wildcard tools/otelcol/*))
@@ -23,7 +23,7 @@ peers: $(PEERS)
 		mv "$$OUT/lib/opentelemetry-javaagent.jar" "$$OUT"; \
 		javac -classpath "$$OUT/lib/*" -d "$$OUT" $<' $^
 
-.tools/kafka/installed: tools/kafka/pom.xml
+.tools/kafka/installed .tools/cassandra/installed: .tools/%/installed: tools/%/pom.xml
 	@tools/cached.sh $(@D) 'mvn --batch-mode --quiet --file $< \
 			dependency:copy-dependencies "-DoutputDirectory=$$OUT/lib"; \
 		touch "$$OUT/installed"' $^

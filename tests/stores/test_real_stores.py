@@ -75,3 +75,12 @@ def test_a_backfill_leaves_live_graphs_as_they_are(store, served, tmp_path):
     assert f"left alone {len(before)} live graphs" in outcome.stderr.decode()
     assert live_steps() == before
     assert (len(served.listed(limit=1000)), served.listed(has_loss="true")) == (len(traces), [])
+
+
+@needs_tool("Jaeger", Jaeger.TARGET)
+def test_reading_a_full_jaeger_pushes_no_trace_out_of_it(tmp_path):
+    traces = sorted(history(2000), key=lambda spans: -spans[0].start)
+    with Jaeger(tmp_path, "--memory.max-traces=2000", JAEGER_REPORTER_FLUSH_INTERVAL="10ms") as store:
+        store.fill(traces)
+        outcome = run("convert", store.operand, "--until", time_of(EPOCH + 48 * HOUR))
+    assert (outcome.returncode, outcome.stdout.count(b'"trace-open"')) == (0, 2000), outcome.stderr

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from collector.history.stores.client import Failed, Query, Response, StoreClient
-from collector.history.stores.listings import Listing
+from collector.history.stores.listings import Listed, Listing
 
 # The traces that a search asks for.
 LIMIT = 500
@@ -29,12 +29,15 @@ class Page:
     """The reply to a search."""
 
     traces: Listing = field(default_factory=Listing)
-    # How much of the limit it has used.
-    used: int = 0
     # Why it may lack traces, whatever their number.
     cut: str = ""
     # The reply itself, where it has the traces' spans.
     body: bytes = b""
+
+    @property
+    def ample_limit(self) -> int:
+        """One that leaves room for more, even where each span counts against it."""
+        return max(LIMIT, 2 * len(self.traces.span_starts))
 
     @property
     def bulk(self) -> float:
@@ -65,6 +68,8 @@ class StoreApi(ABC):
         self.name = client.name
         # Whether one request can fetch several traces.
         self.fetches_several = True
+        # How far back it searches, where it is known to keep traces for longer than that.
+        self.reach: int | None = None
 
     def connect(self, services: Sequence[str]) -> Sequence[str]:
         """The services to search one by one. An empty name stands for all."""
@@ -75,11 +80,11 @@ class StoreApi(ABC):
         """It must match all of the window, and may match a `UNIT` more at each end."""
 
     @abstractmethod
-    def read_page(self, response: Response, window: Window) -> Page: ...
+    def read_page(self, response: Response) -> Page: ...
 
     @abstractmethod
-    def fetch(self, trace_id: str) -> Fetched:
-        """By id and with no bounds in time, since a search may give only a part of a trace."""
+    def fetch(self, trace: Listed) -> Fetched:
+        """By id, since a search may give only a part of a trace."""
 
     def fetch_together(self, trace_ids: Sequence[str]) -> Fetched | None:
         """Several traces in one request; None where they have to be fetched one by one."""

@@ -2,6 +2,7 @@
 
 import base64
 import re
+import secrets
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -79,6 +80,10 @@ class StoreClient:
         self._query = url.params
         self._give_up_after = give_up_after
         sent = httpx.Headers({"user-agent": "otel-bridge", "accept": "application/json"})
+        # Jaeger traces its own queries, which pushes unread traces out of a full memory store. So all are
+        # part of one trace, which is not sampled.
+        trace, span = secrets.token_hex(16), secrets.token_hex(8)
+        sent.update({"traceparent": f"00-{trace}-{span}-00", "uber-trace-id": f"{trace}:{span}:0:0"})
         if url.userinfo:
             basic = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
             sent["authorization"] = f"Basic {basic}"
@@ -125,7 +130,7 @@ class StoreClient:
                     raise Unavailable(self.name, f"gave up: {failure}") from None
 
     def get_once(self, path: str, query: Query, parse: Callable[[Response], Parsed]) -> Parsed:
-        response, headers = self._request(path, query)
+        response, headers = self.request(path, query)
         try:
             parsed = parse(response)
         except (ValueError, RecursionError, msgspec.DecodeError):
@@ -148,7 +153,7 @@ class StoreClient:
 
     def _answers_others(self) -> bool:
         try:
-            response, headers = self._request(*self._last_good)
+            response, headers = self.request(*self._last_good)
         except Failed:
             return False
         if response.status != 200 and self._failure(response, headers).is_overload:
@@ -156,7 +161,7 @@ class StoreClient:
         self._outage = None
         return True
 
-    def _request(self, path: str, query: Query) -> tuple[Response, httpx.Headers]:
+    def request(self, path: str, query: Query) -> tuple[Response, httpx.Headers]:
         if self._closed.wait(max(self._not_before - time.monotonic(), 0)):
             raise Unavailable(self.name, "stopped")
         body, deadline = bytearray(), time.monotonic() + _REPLY_SECONDS

@@ -11,12 +11,10 @@ import msgspec
 from collector.history.selection import SECOND, format_time
 from collector.history.stores.api import Fetched, Page, StoreApi, Window
 from collector.history.stores.client import Failed, Query, Response, Unavailable
-from collector.history.stores.listings import Listing, OtlpTraces, whole
+from collector.history.stores.listings import Listed, Listing, OtlpTraces, whole
 from otel_bridge.log import logger, printable
 
 _NOT_FOUND = re.compile(rb"no traces found|trace not found", re.IGNORECASE)
-# Cassandra reads this many index rows, one a span, for each trace of the limit.
-_ROWS_A_TRACE = 3
 
 
 class _Services(msgspec.Struct, forbid_unknown_fields=True):
@@ -95,16 +93,15 @@ class Jaeger(StoreApi):
             "query.raw_traces": "true",
         }
 
-    def read_page(self, response: Response, window: Window) -> Page:
+    def read_page(self, response: Response) -> Page:
         body, traces, cut = self._read(response)
-        rows = sum(window.start - self.UNIT <= start <= window.end for start in traces.span_starts)
-        return Page(traces, max(len(traces), rows // _ROWS_A_TRACE), cut, body)
+        return Page(traces, cut, body)
 
-    def fetch(self, trace_id: str) -> Fetched:
+    def fetch(self, trace: Listed) -> Fetched:
         # Older releases adjust traces on one route only, and every run must get the same spans.
-        if fetched := self.fetch_together([trace_id]):
+        if fetched := self.fetch_together([trace.written_id]):
             return fetched
-        path = f"/api{'/v3' if self._is_v3 else ''}/traces/{quote(trace_id, safe='')}"
+        path = f"/api{'/v3' if self._is_v3 else ''}/traces/{quote(trace.written_id, safe='')}"
         # A raw trace is neither cut nor moved in time. But only Jaeger can part spans that share an id.
         fetched = self.client.get(path, {"raw_traces" if self._is_v3 else "raw": "true"}, self._read)
         if fetched.traces.repeats_a_span_id:

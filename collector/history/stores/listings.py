@@ -15,7 +15,8 @@ class Listed(msgspec.Struct, gc=False):
     # The earliest start and the latest end of the spans shown; 0 if they have no time.
     start: int = 0
     end: int = 0
-    spans: int = 0
+    # Each span's id and start.
+    spans: set[tuple[str, int]] = set()
 
 
 class Listing(dict[str, Listed]):
@@ -24,7 +25,6 @@ class Listing(dict[str, Listed]):
     def __init__(self) -> None:
         super().__init__()
         self.span_starts: list[int] = []
-        self._span_ids: set[tuple[str, str]] = set()
         self._by_written_id: dict[str, Listed] = {}
 
     @staticmethod
@@ -33,16 +33,15 @@ class Listing(dict[str, Listed]):
 
     @property
     def repeats_a_span_id(self) -> bool:
-        return len(self._span_ids) < len(self.span_starts)
+        return sum(len(dict(trace.spans)) for trace in self.values()) < len(self.span_starts)
 
     def add(self, trace_id: str, span_id: str, start: int, end: int) -> None:
         if not (trace := self._by_written_id.get(trace_id)):
             in_hex = base64.b64decode(trace_id, b"-_").hex() if trace_id.endswith("=") else trace_id
             trace = self.setdefault(id_of(in_hex, 16).hex(), Listed(in_hex))
             self._by_written_id[trace_id] = trace
-        self._span_ids.add((trace_id, span_id))
         self.span_starts.append(start)
-        trace.spans += 1
+        trace.spans.add((span_id, start))
         if start:
             trace.start, trace.end = min(trace.start or start, start), max(trace.end, start, end)
 

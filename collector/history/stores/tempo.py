@@ -11,12 +11,17 @@ import msgspec
 from collector.history.selection import SECOND
 from collector.history.stores.api import Fetched, Page, StoreApi, Window
 from collector.history.stores.client import Query, Response
-from collector.history.stores.listings import Listing, OtlpTraces, whole
+from collector.history.stores.listings import Listed, Listing, OtlpTraces, whole
+from otel_bridge.log import logger
+
+# A search may show only one block's part of a trace.
+_MARGIN_SECONDS = 86400
 
 
 class _Summary(msgspec.Struct, rename="camel", gc=False):
     trace_id: str = msgspec.field(name="traceID")
     start_time_unix_nano: Any = 0
+    duration_ms: Any = 0
 
 
 class _Metrics(msgspec.Struct, rename="camel"):
@@ -44,6 +49,9 @@ class Tempo(StoreApi):
 
     def connect(self, services: Sequence[str]) -> Sequence[str]:
         self.fetches_several = False
+        logger.info(
+            "%s: by default Tempo cuts attributes at 2,048 bytes as it stores them, with no mark", self.name
+        )
         return super().connect(services)
 
     def search_request(self, service: str, window: Window, limit: int) -> tuple[str, Query]:
@@ -53,21 +61,28 @@ class Tempo(StoreApi):
         query = {"q": selector, "start": max(start // SECOND, 1), "end": window.end // SECOND, "limit": limit}
         return "/api/search", query
 
-    def read_page(self, response: Response, window: Window) -> Page:
+    def read_page(self, response: Response) -> Page:
         found, traces = msgspec.json.decode(response.ok(), type=_Found), Listing()
         if (found.traces, found.metrics) == (None, None) and msgspec.json.decode(response.body, type=dict):
             raise ValueError("not a search reply")
         for each in found.traces or ():
-            traces.add(each.trace_id, "", whole(each.start_time_unix_nano), 0)
+            start = whole(each.start_time_unix_nano)
+            traces.add(each.trace_id, "", start, start + whole(each.duration_ms) * 10**6)
         metrics = found.metrics or _Metrics()
         done, jobs = whole(metrics.completed_jobs), whole(metrics.total_jobs)
         cut = f"Tempo completed {done} of its {jobs} search jobs" if done < jobs else ""
-        return Page(traces, len(traces), cut)
+        return Page(traces, cut)
 
-    def fetch(self, trace_id: str) -> Fetched:
+    def fetch(self, trace: Listed) -> Fetched:
+        # Without times it reads every block. Pruning would merge similar leaf spans, such as retries.
+        times = {
+            "start": max(trace.start // SECOND - _MARGIN_SECONDS, 1),
+            "end": trace.end // SECOND + _MARGIN_SECONDS,
+        }
+        query = {"span_pruning": "false", **(times if trace.start else {})}
         # An older release has only the second route. The first to give a trace is kept.
         for route in self._routes:
-            if fetched := self.client.get(route + quote(trace_id, safe=""), {}, _one):
+            if fetched := self.client.get(route + quote(trace.written_id, safe=""), query, _one):
                 self._routes = (route,)
                 return fetched
         return Fetched(b"", Listing())

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 import msgspec
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from collector.history.reading import read_reply
 from collector.history.selection import SECOND, Selection, format_time, parse_time
@@ -27,7 +28,7 @@ BATCH_TRACES, _BATCH_BYTES, _BATCH_SECONDS = 500, 8 << 20, 1.0
 # What one thread fetches: in one request, or else in a row.
 _TRACES_A_FETCH, _TRACES_IN_A_ROW, _SPANS_A_FETCH = 50, 8, 2000
 _NOT_FOUND_BY_ID = (
-    "traces are not found by their ids, and may lack spans that the search left out; "
+    "fetching traces by id gives fewer spans than the search, so they may lack more; "
     "on Elasticsearch, raise Jaeger's max-span-age"
 )
 
@@ -109,7 +110,15 @@ class Walk:
 
     def last_doubts(self) -> list[str]:
         """What no batch has named."""
-        return list(filter(None, [*map(str, self.position.doubts.values()), self.stopped]))
+        unseen = (
+            f"{api.name}, {describe(Window(self._since, self._now - api.reach))}: its storage searches "
+            f"only the last {api.reach // (86400 * SECOND)} days by default; give a later since"
+            for api in self._apis
+            # An older trace shows that the default was changed.
+            if api.reach
+            and self._since + _OVERLAP < self._now - api.reach <= (self._first_start or self._now)
+        )
+        return list(filter(None, [*map(str, self.position.doubts.values()), *unseen, self.stopped]))
 
     def batches(self) -> Iterator[TraceBatch]:
         try:
@@ -145,13 +154,12 @@ class Walk:
             self._first_start = max(wanted[0].start, searched.window.start)
         as_listed = cache(lambda: _by_trace(searched.page.body))
         for trace_ids, answers in map_in_threads(self._fetch, self._groups(wanted), MAX_IN_FLIGHT):
-            ends, not_found = self._read(trace_ids, answers)
-            for trace_id in sorted(not_found):
-                if self._take_as_listed(trace_id, as_listed().get(trace_id)) and not searched.doubt:
-                    searched = searched._replace(doubt=_NOT_FOUND_BY_ID)
-            for trace_id, end in ends.items():
-                listed = searched.page.traces.get(trace_id)
-                self.position.taken[trace_id] = max(end, listed.end if listed else 0, searched.window.end)
+            fetched = self._read(trace_ids, answers)
+            for trace_id, got in fetched.items():
+                listed = searched.page.traces[trace_id]
+                if got and len(got.spans) < len(listed.spans) and self._add_listed(trace_id, as_listed()):
+                    searched = searched._replace(doubt=searched.doubt or _NOT_FOUND_BY_ID)
+                self.position.taken[trace_id] = max(got.end if got else 0, listed.end, searched.window.end)
             if self._batch.is_due:
                 yield self._end_batch()
         cursor.position = searched.window.end
@@ -174,51 +182,60 @@ class Walk:
         batch, self._batch = self._batch, TraceBatch()
         return batch
 
-    def _groups(self, traces: list[Listed]) -> Iterator[list[str]]:
-        """The ids for each fetch."""
-        group: list[str] = []
+    def _groups(self, traces: list[Listed]) -> Iterator[list[Listed]]:
+        """The traces for each fetch."""
+        group: list[Listed] = []
         spans = 0
         for trace in traces:
             most = _TRACES_A_FETCH if all(api.fetches_several for api in self._apis) else _TRACES_IN_A_ROW
-            if group and (len(group) >= most or spans + trace.spans > _SPANS_A_FETCH):
+            if group and (len(group) >= most or spans + len(trace.spans) > _SPANS_A_FETCH):
                 yield group
                 group, spans = [], 0
-            group.append(trace.written_id)
-            spans += trace.spans
+            group.append(trace)
+            spans += len(trace.spans)
         if group:
             yield group
 
-    def _fetch(self, trace_ids: list[str]) -> tuple[list[str], list[Answer]]:
+    def _fetch(self, traces: list[Listed]) -> tuple[list[str], list[Answer]]:
         """From every store, since each may have a part of a trace."""
         answers: list[Answer] = []
+        trace_ids = [trace.written_id for trace in traces]
         for api in self._apis:
             if len(trace_ids) > 1 and (together := api.fetch_together(trace_ids)):
                 answers.append((api, trace_ids, together))
             else:
-                answers += ((api, [trace_id], _fetch_one(api, trace_id)) for trace_id in trace_ids)
+                answers += ((api, [trace.written_id], _fetch_one(api, trace)) for trace in traces)
         return trace_ids, answers
 
-    def _read(self, trace_ids: list[str], answers: list[Answer]) -> tuple[dict[str, int], set[str]]:
-        """Adds the traces to the batch. Returns their ends, and those that no store has."""
-        batch, ends = self._batch, dict.fromkeys(Listing.keys_of(trace_ids), 0)
-        not_found = set(ends)
+    def _read(self, trace_ids: list[str], answers: list[Answer]) -> dict[str, Listed | None]:
+        """Adds the traces to the batch. Returns what the stores gave of each; None if a fetch failed."""
+        batch = self._batch
+        got: dict[str, Listed | None] = {key: Listed(key) for key in sorted(Listing.keys_of(trace_ids))}
         for api, asked, fetched in answers:
             if isinstance(fetched, Failed):
                 reasons = [f"fetching it kept failing: {fetched}"]
-                not_found -= Listing.keys_of(asked)
+                got |= dict.fromkeys(Listing.keys_of(asked))
             else:
                 reasons = self._read_body(api, fetched)
-                not_found -= fetched.traces.keys()
-                ends |= {key: max(trace.end, ends.get(key, 0)) for key, trace in fetched.traces.items()}
+                for key, trace in fetched.traces.items():
+                    if before := got.get(key):
+                        before.end, before.spans = max(before.end, trace.end), before.spans | trace.spans
             about = f"trace {asked[0]}" if len(asked) == 1 else f"traces {', '.join(asked)}"
             batch.incomplete += (f"{api.name}, {about}: {api.client.redact(each)}" for each in reasons)
         batch.traces += len(trace_ids)
-        return ends, not_found
+        return got
 
-    def _take_as_listed(self, trace_id: str, spans: list[Group] | None) -> bool:
-        if not spans:
-            self._batch.incomplete.append(f"trace {trace_id}: a search lists it, but it is not found")
+    def _add_listed(self, trace_id: str, listed: dict[str, list[Group]]) -> bool:
+        """Takes from the search's reply the spans that fetching did not give."""
+        if not (groups := listed.get(trace_id)):
+            self._batch.incomplete.append(f"trace {trace_id}: a search lists it, but it is not found whole")
             return False
+        fetched = (each.by_trace.get(bytes.fromhex(trace_id), ()) for each in self._batch.requests)
+        known = {Span.FromString(raw).span_id for some in fetched for group in some for raw in group.items}
+        spans = [
+            Group(g.origin, [raw for raw in g.items if Span.FromString(raw).span_id not in known])
+            for g in groups
+        ]
         items = [item for group in spans for item in group.items]
         size = sum(map(len, items))
         self._batch.requests.append(ParsedRequest(TRACES, size, {bytes.fromhex(trace_id): spans}, len(items)))
@@ -262,8 +279,8 @@ def _by_trace(reply: bytes) -> dict[str, list[Group]]:
     return traces
 
 
-def _fetch_one(api: StoreApi, trace_id: str) -> Fetched | Failed:
+def _fetch_one(api: StoreApi, trace: Listed) -> Fetched | Failed:
     try:
-        return api.fetch(trace_id)
+        return api.fetch(trace)
     except Failed as failure:
         return failure

@@ -1,4 +1,8 @@
-"""Lists a range of time in windows, each narrow enough for the store to give all of its traces."""
+"""Lists a range of time in windows, each narrow enough for the store to give all of its traces.
+
+A short reply proves nothing: stores cap replies silently, and Cassandra counts spans against the limit. So a
+window is done only when searching on, in its parts and with a higher limit, finds nothing new.
+"""
 
 import re
 import time
@@ -8,17 +12,15 @@ from collector.history.selection import SECOND
 from collector.history.stores import client
 from collector.history.stores.api import LIMIT, Page, StoreApi, Window
 from collector.history.stores.client import PATIENT_TRIES, Failed
-from collector.history.stores.listings import Listing
 
 MAX_LIMIT = 200_000
 _FIRST_WIDTH = 3600 * SECOND
 # A window that fails is narrowed down to this, and then given up.
 _FAILING_WIDTH = SECOND
-# Cassandra skips the traces that it cannot read, so a reply that is nearly full counts as full.
-_NEARLY = 0.75
-_WIDEN_BELOW = 0.35
+_NARROW_ABOVE, _WIDEN_BELOW = 0.75, 0.35
 _WINDOWS_BEFORE_WIDENING = 10
 _FRUITLESS_WINDOWS = 8
+_CROWDED = "the window cannot be split further, and the store gives no more than {:,} at once"
 _ABOUT_THE_LIMIT = re.compile("limit|depth|num_?traces", re.IGNORECASE)
 
 
@@ -35,7 +37,7 @@ class Limits:
     """What one store has shown of how many traces it gives in a reply."""
 
     def __init__(self) -> None:
-        self.longest_reply = 1
+        self.longest_reply = self.longest_cut_reply = 0
         self._accepted, self._too_high = 0, MAX_LIMIT + 1
 
     def towards(self, wanted: int) -> int:
@@ -61,7 +63,6 @@ class Cursor:
         self._allowed = self._managed = api.WIDEST
         self._good_windows = self._fruitless_windows = 0
         self._narrow_until = 0
-        self._previous = Listing()
 
     @property
     def is_done(self) -> bool:
@@ -75,46 +76,58 @@ class Cursor:
             is_last_resort = window.width <= _FAILING_WIDTH
             try:
                 page = self._ask(window, limit, PATIENT_TRIES if is_last_resort else 3)
+                doubt, shown = page.cut, len(page.traces)
+                if shown >= limit:
+                    doubt = _CROWDED.format(limit)
+                elif shown and not doubt:
+                    limit = self._limits.towards(min(max(page.ample_limit, limit), MAX_LIMIT))
+                    doubt = self._search_on(window, page, limit)
             except Failed as failure:
                 if self._asks_for_less(failure, window, limit):
                     continue
                 return self._give_up(window, failure)
-            if self._seems_whole(window, page, limit) and self._is_silently_capped(window, page, limit):
-                continue
-            self._limits.longest_reply = max(self._limits.longest_reply, len(page.traces))
-            if searched := self._judge(window, page, limit):
-                self._previous = page.traces
-                return searched
+            higher = self._limits.towards(min(10 * limit if shown >= limit else limit, MAX_LIMIT))
+            can_narrow, can_raise = (
+                window.width > self._narrowest(),
+                higher > self._limit and doubt != page.cut,
+            )
+            if doubt and can_raise and not (can_narrow and page.bulk >= _NARROW_ABOVE):
+                self._limit = higher
+            elif doubt and can_narrow:
+                self._width, self._narrow_until = window.width // 2, window.end
+            else:
+                # A store that is always in doubt must not hold the walk to its narrowest windows.
+                self._fruitless_windows = self._fruitless_windows + 1 if doubt else 0
+                self._adapt(window, page)
+                return Searched(window, page, doubt)
 
-    def _seems_whole(self, window: Window, page: Page, limit: int) -> bool:
-        share = _NEARLY if window.width > self._narrowest() else 1
-        return page.used < limit * share and not page.cut
+    def _search_on(self, window: Window, page: Page, limit: int) -> str:
+        """Adds to the page what its parts show. Returns why it may lack traces, if it may."""
+        shown, unit, starts = len(page.traces), self.api.UNIT, sorted(page.traces.span_starts)
+        inside = [at // unit * unit for at in starts if window.start <= at < window.end] or [window.start]
+        # Searches overlap by a unit, so the middle part has room for that.
+        middle = inside[len(inside) // 2]
+        cuts = sorted({*window, max(middle - unit, window.start), min(middle + 2 * unit, window.end)})
+        for part in map(Window, cuts, cuts[1:]):
+            further = self._ask(part, limit, 3)
+            page.traces.update(
+                {key: trace for key, trace in further.traces.items() if key not in page.traces}
+            )
+            # A part that shows as many as any reply has, where such a reply was cut, may be cut too.
+            if (
+                len(page.traces) > shown
+                or len(further.traces) == self._limits.longest_cut_reply >= self._limits.longest_reply
+            ):
+                self._limits.longest_cut_reply = max(self._limits.longest_cut_reply, shown)
+                return _CROWDED.format(shown)
+            if further.cut:
+                return further.cut
+        return ""
 
-    def _judge(self, window: Window, page: Page, limit: int) -> Searched | None:
-        """None where the window is to be asked for again, narrower or with a higher limit."""
-        is_crowded = page.used >= limit * _NEARLY
-        can_narrow = (is_crowded or page.cut) and window.width > self._narrowest()
-        can_raise = is_crowded and self._limits.towards(min(limit * 10, MAX_LIMIT)) > limit
-        if can_raise and not (can_narrow and page.bulk >= _NEARLY):
-            self._limit = min(limit * 10, MAX_LIMIT)
-            return None
-        if can_narrow:
-            self._width, self._narrow_until = window.width // 2, window.end
-            return None
-        if page.used >= limit or page.cut:
-            # A store that always says so must not hold the walk to its narrowest windows.
-            self._fruitless_windows += page.traces.keys() <= self._previous.keys() or bool(page.cut)
-            full = f"the window cannot be split further, and the store gives no more than {limit:,} at once"
-            return Searched(window, page, full if page.used >= limit else page.cut)
-        self._fruitless_windows = 0
-        self._widen(window, page, limit)
-        return Searched(window, page)
-
-    def _widen(self, window: Window, page: Page, limit: int) -> None:
-        if page.used < LIMIT * _NEARLY:
-            self._limit = LIMIT
-        fullness = max(page.used / limit, page.bulk)
-        if fullness >= _NEARLY:
+    def _adapt(self, window: Window, page: Page) -> None:
+        self._limit = min(self._limit, page.ample_limit)
+        fullness = max(len(page.traces) / self._limits.towards(LIMIT), page.bulk)
+        if fullness >= _NARROW_ABOVE:
             self._width = window.width // 2
         elif fullness < _WIDEN_BELOW and window.end >= self._narrow_until:
             self._width = window.width * (8 if fullness < _WIDEN_BELOW / 8 else 2)
@@ -154,49 +167,16 @@ class Cursor:
         window = self._window(start, _FAILING_WIDTH)
         try:
             request = self.api.search_request(self.service, window, 1)
-            self.api.client.get_once(*request, lambda response: self.api.read_page(response, window))
+            self.api.client.get_once(*request, self.api.read_page)
         except Failed:
             return True
         return False
 
-    def _is_silently_capped(self, window: Window, page: Page, limit: int) -> bool:
-        """A reply is below any cap if the store has given a longer one. Otherwise we ask for one.
-
-        If a wider window gives no more traces, though its parts do, the store stops at this number.
-        """
-        number, unit = len(page.traces), self.api.UNIT
-        if number < max(self._limits.longest_reply, 2):
-            return False
-        reach = max(min(self._managed, self._allowed) - window.width, 0) // (2 * unit) * unit
-        wide = Window(max(window.start - reach, self._span.start), min(window.end + reach, self._span.end))
-        median = sorted(trace.start for trace in page.traces.values())[number // 2] // unit * unit
-        # Searches overlap by a unit, so the middle part has room for that.
-        middle = (min(max(at, wide.start), wide.end) for at in (median - unit, median + 2 * unit))
-        cuts, found = sorted({*wide, *middle}), set(page.traces)
-
-        def gives_more(part: Window) -> bool:
-            traces = self._ask(part, limit, 3).traces
-            self._limits.longest_reply = max(self._limits.longest_reply, len(traces))
-            found.update(traces)
-            return len(traces) > number
-
-        try:
-            if any(map(gives_more, (wide, *map(Window, cuts, cuts[1:])))) or len(found) == number:
-                return False
-            # Traces may only have arrived in the meantime.
-            if gives_more(wide):
-                return False
-        except Failed:
-            # The walk meets that failure itself, where it matters.
-            return False
-        self._limits.too_high(number + 1)
-        self._limits.accepted(number)
-        return True
-
     def _ask(self, window: Window, limit: int, tries: int) -> Page:
         request = self.api.search_request(self.service, window, limit)
-        page = self.api.client.get(*request, lambda response: self.api.read_page(response, window), tries)
+        page = self.api.client.get(*request, self.api.read_page, tries)
         self._limits.accepted(limit)
+        self._limits.longest_reply = max(self._limits.longest_reply, len(page.traces))
         return page
 
     def _narrowest(self) -> int:

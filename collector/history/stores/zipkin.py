@@ -1,6 +1,7 @@
 """Zipkin's `/api/v2`."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -8,14 +9,17 @@ import msgspec
 
 from collector.history.selection import SECOND
 from collector.history.stores.api import Fetched, Page, StoreApi, Window
-from collector.history.stores.client import Query, Response
-from collector.history.stores.listings import Listing, whole
+from collector.history.stores.client import Failed, Query, Response
+from collector.history.stores.listings import Listed, Listing, whole
 
 _ELASTICSEARCH_SPANS = 10_000
+# By default its index lives for 3 days, and its spans for 7.
+_CASSANDRA_REACH = 3 * 86400 * SECOND
 
 
 class _Span(msgspec.Struct, rename="camel", gc=False):
     trace_id: str
+    id: str = ""
     timestamp: Any = 0
     duration: Any = 0
 
@@ -25,16 +29,22 @@ class Zipkin(StoreApi):
     WIDEST = 30 * 86400 * SECOND
     PING = "/api/v2/services"
 
+    def connect(self, services: Sequence[str]) -> Sequence[str]:
+        with suppress(Failed):  # The searches will meet that fault.
+            if b"CassandraStorage" in self.client.request("/health", {})[0].body:
+                self.reach = _CASSANDRA_REACH
+        return super().connect(services)
+
     def search_request(self, service: str, window: Window, limit: int) -> tuple[str, Query]:
         query = {"endTs": window.end // self.UNIT, "lookback": window.width // self.UNIT, "limit": limit}
         return "/api/v2/traces", query | ({"serviceName": service.lower()} if service else {})
 
-    def read_page(self, response: Response, window: Window) -> Page:
+    def read_page(self, response: Response) -> Page:
         body, traces, cut = _several(response)
-        return Page(traces, len(traces), cut, body)
+        return Page(traces, cut, body)
 
-    def fetch(self, trace_id: str) -> Fetched:
-        return self.client.get(f"/api/v2/trace/{quote(trace_id, safe='')}", {}, _one)
+    def fetch(self, trace: Listed) -> Fetched:
+        return self.client.get(f"/api/v2/trace/{quote(trace.written_id, safe='')}", {}, _one)
 
     def _fetch_batch(self, trace_ids: Sequence[str]) -> Fetched:
         return self.client.get_once("/api/v2/traceMany", {"traceIds": ",".join(trace_ids)}, _several)
@@ -55,7 +65,7 @@ def _fetched(body: bytes, spans: Iterable[_Span]) -> Fetched:
     listing = Listing()
     for span in spans:
         start = whole(span.timestamp) * 1000
-        listing.add(span.trace_id, "", start, start + whole(span.duration) * 1000)
+        listing.add(span.trace_id, span.id, start, start + whole(span.duration) * 1000)
     if len(listing.span_starts) == _ELASTICSEARCH_SPANS:
         return Fetched(body, listing, "the reply has 10,000 spans, where Zipkin on Elasticsearch cuts it off")
     return Fetched(body, listing)
