@@ -145,6 +145,8 @@ class Counters(CounterGroup):
     logs: ItemCounters = field(default_factory=ItemCounters)
     records: RecordCounters = field(default_factory=RecordCounters)
     graphs: GraphCounters = field(default_factory=GraphCounters)
+    # By `GraphSettings.named_rules`. Only the file commands count them.
+    matched_rules: Counter[str] = field(default_factory=Counter)
     # Why something was untranslatable. It is logged with the counts, when no lock is held.
     error: str = ""
 

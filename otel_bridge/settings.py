@@ -93,6 +93,10 @@ class GraphSettings:
         (), keep_rule, "when sampling, keep graphs with such a span, as name=GLOB or attribute=KEY", many=True
     )
 
+    def named_rules(self) -> dict[str, SpanRule]:
+        kinds = {"retry": self.retry_rules, "status": self.status_rules, "keep": self.keep_rules}
+        return {f"rule {n} of {kind}-rules": rule for kind in kinds for n, rule in enumerate(kinds[kind], 1)}
+
 
 @dataclass(frozen=True)
 class WaitSettings:
@@ -121,16 +125,12 @@ class DeliverySettings:
     max_batch_bytes: int = setting("4MiB", at_least("1KiB", size), "the most bytes in one request")
     max_in_flight: int = setting(8, count, "the most requests to the backend at once")
     max_backoff: float = setting("30s", at_least("1ms", duration), "the longest pause between tries")
-    shutdown_timeout: float | None = setting(
-        None, duration, "how long delivery may go on at exit; by default 5s, or in an app, as for an export"
-    )
-
-    @property
-    def exit_seconds(self) -> float:
-        return 5.0 if self.shutdown_timeout is None else self.shutdown_timeout
+    shutdown_timeout: float = setting("5s", duration, "how long delivery may go on at exit")
 
 
 @dataclass(frozen=True)
 class ProcessSettings:
     max_memory: int = setting("64MiB", at_least("64KiB", size), "the most that the exporter holds")
     open_after: float = setting("2s", duration, "how long a span runs before the processor announces it")
+    # Unless it is given, an app waits as it does for an export.
+    shutdown_timeout: float | None = setting(None, duration, "how long delivery may go on at exit")

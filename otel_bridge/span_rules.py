@@ -8,6 +8,7 @@ from typing import Any
 
 from otel_bridge.configuration import one_of, switch, text
 from otel_bridge.records.canonical import dump
+from otel_bridge.spans import Span
 
 
 def glob(written: Any) -> re.Pattern[str]:
@@ -24,12 +25,12 @@ class SpanRule:
     attribute: str | None
     value: re.Pattern[str] | None
 
-    def matches(self, name: str, attributes: Mapping[str, Any]) -> bool:
-        if not self.name.match(name) or (self.attribute and self.attribute not in attributes):
+    def matches(self, span: Span) -> bool:
+        value = span.attribute(self.attribute) if self.attribute else ""
+        if value is None or not self.name.match(span.name):
             return False
-        if not (self.attribute and self.value):
+        if not self.value:
             return True
-        value = attributes[self.attribute]
         return bool(self.value.match(value if type(value) is str else dump(value).decode()))
 
 

@@ -84,6 +84,10 @@ class Span(msgspec.Struct, gc=False):
     # Its number among the stored items of its trace, by which the collector finds its bytes again.
     index: int = 0
 
+    def attribute(self, key: str) -> Any:
+        """Its own, or else its resource's."""
+        return self.attributes.get(key, self.origin.resource.get(key))
+
 
 class LogRecord(msgspec.Struct, gc=False):
     trace_id: str

@@ -62,9 +62,9 @@ class Bench(Client):
     def counters(self):
         return self.pipeline.store.counters
 
-    def offer(self, *items, signal=TRACES):
+    def offer(self, *items, signal=TRACES, **origin):
         """The partial success. Raises `Busy` or `TooLarge` for a refusal."""
-        future = self.pipeline.requests.submit(split(signal, otlp.request(*items)))
+        future = self.pipeline.requests.submit(split(signal, otlp.request(*items, **origin)))
         self.pipeline.engine.step()
         return future.result(0)
 

@@ -2,6 +2,7 @@
 
 import random
 from fractions import Fraction
+from hashlib import sha256
 
 from support.otlp import LOCAL_PARENT, span
 
@@ -33,5 +34,5 @@ def mixed(count, seed=1):
 
 
 def is_in_share(trace, rate):
-    """The specification's rule, in exact arithmetic: keep when R >= T = (1 - p) * 2**56."""
-    return trace % 2**56 >= (1 - Fraction(str(rate))) * 2**56
+    """In exact arithmetic: keep when R >= T = (1 - p) * 2**56. With no trace state, R is from a hash."""
+    return int.from_bytes(sha256(b"%032x" % trace).digest()) % 2**56 >= (1 - Fraction(str(rate))) * 2**56

@@ -263,6 +263,7 @@ def test_the_summary_gives_loss_by_reason(files):
     body = request(span(1), span(1), span(2, 9), span(6, 1), *twins, *tries)
     err = files.convert(body, request(log(7, "x")), flags=["--filter-names", "s6"]).err
     assert [line[20:] for line in err.splitlines()] == [
+        f"ERROR file 0, file 1: trace {TRACE_ID} has lost 1 of its spans",
         "INFO read 8 spans and 1 log record of 1 trace: 5 attempts in 1 graph, 1 retry",
         "INFO 1 duplicate span skipped",
         "INFO 1 span filtered: a filter matched them",

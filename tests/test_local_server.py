@@ -56,9 +56,9 @@ def test_a_newer_database_is_refused(serve, tmp_path):
 
 def test_status_describes_the_collector_if_there_is_one(serve):
     alone = serve()
-    assert alone.get("/v1/status") == {"collector": None}
+    assert alone.get("/v1/status")["collector"] is None
     alone.stop()
-    assert serve(describe_collector=lambda: {"waiting": 3}).get("/v1/status") == {"collector": {"waiting": 3}}
+    assert serve(describe_collector=lambda: {"waiting": 3}).get("/v1/status")["collector"] == {"waiting": 3}
 
 
 def test_a_fault_is_logged_and_answered_in_json(serve, caplog):

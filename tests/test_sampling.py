@@ -1,11 +1,13 @@
 """What sampling keeps, how it says so, and what becomes of late spans."""
 
 import os
+import random
 from itertools import islice
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
 from opentelemetry.trace import StatusCode
 
 from otel_bridge import ExecutionGraphExporter, ExecutionGraphProcessor
@@ -26,8 +28,8 @@ from support.mixed_traces import (
 )
 from support.otlp import REMOTE_PARENT, TRACE_ID, log, request, span
 
-# The trace id's last 56 bits are its randomness.
-LUCKY, UNLUCKY = (1 << 56) - 1, 0xA1
+# Both by the id's last 56 bits, and by its hash.
+LUCKY, UNLUCKY = 0xFFFFFFFFFFFC48, 0xCA9A
 REASONS = {HEALTHY: "chance", FAILURE: "failure", RECOVERED: "failure", HIDDEN: "retry", LOSS: "loss"}
 
 
@@ -66,10 +68,15 @@ def test_a_kept_graph_differs_from_an_unsampled_one_only_in_its_tags():
 
 @pytest.mark.parametrize(
     ("randomness", "rate", "is_kept"),
-    [(0xC0 << 48, 0.25, True), ((0xC0 << 48) - 1, 0.25, False), (LUCKY, 0, False), (LUCKY, 1e-9, True)],
+    [
+        (0xC0 << 48, 0.25, True),
+        ((0xC0 << 48) - 1, 0.25, False),
+        (LUCKY, 0, False),
+        ((1 << 56) - 1, 1e-9, True),
+    ],
 )
 def test_a_trace_is_kept_from_the_threshold_up(randomness, rate, is_kept):
-    tags = kept(trace_of(HEALTHY, 0xFF << 56 | randomness), sample_rate=rate)
+    tags = kept(trace_of(HEALTHY, 0xFF << 56 | randomness, trace_state="ot=th:0"), sample_rate=rate)
     assert tags == [{"reason": "chance", "rate": repr(float(rate))}] * is_kept
 
 
@@ -105,6 +112,32 @@ def test_the_trace_state_gives_randomness_and_an_upstream_threshold(trace, state
 def test_slow_graphs_and_those_that_match_a_rule_are_kept(settings, reason):
     tags = kept(trace_of(HEALTHY, UNLUCKY), sample_rate=0, **settings)
     assert tags == ([{"reason": reason}] if reason else [])
+
+
+def test_the_share_holds_behind_the_sdks_ratio_sampler():
+    # It keeps the ids whose last 64 bits are small.
+    draw = random.Random(1)
+    ids = [draw.getrandbits(64) << 64 | draw.randrange(TraceIdRatioBased(0.001).bound) for _ in range(2000)]
+    assert 160 < len(kept([span(1, trace=each) for each in ids], sample_rate=0.1)) < 240
+
+
+@pytest.mark.parametrize("fields", [{"flags": REMOTE_PARENT}, {"kind": 2}])
+@pytest.mark.parametrize("requests", [1, 2])
+def test_behind_a_gateway_that_sends_no_spans_the_rate_holds(fields, requests):
+    spans = [span(n, 90 + n, trace=t, **fields) for t in (LUCKY, UNLUCKY) for n in range(1, 1 + requests)]
+    assert kept(spans, sample_rate=0.5) == [{"reason": "chance", "rate": "0.5"}]
+
+
+def test_rules_of_every_kind_see_the_resource():
+    def graphs(**rules):
+        tries = span(2, 1, "job", 10, 20, failed=True), span(3, 1, "job", 20, 30)
+        return graphs_of(converted(request(span(1), *tries, resource={"service.name": "pay"}), **rules))
+
+    rule = {"attribute": "service.name", "value": "pay"}
+    [graph] = graphs(retry_rules=[rule]).values()
+    assert graph.outline()[-1].endswith("#1")
+    assert not graphs(sample_rate=0, status_rules=[rule | {"status": "ok"}])
+    assert graphs(sample_rate=0, status_rules=[rule | {"status": "ok"}], keep_rules=[rule])
 
 
 def test_a_declared_retry_with_no_failure_is_kept():

@@ -20,7 +20,6 @@ from collector.history.stores.operands import SourceSettings, split_operands
 from collector.history.stores.walk import Bookmark, TraceBatch, Walk, describe
 from collector.history.summary import LogWithoutTallies, counted, log_summary
 from otel_bridge.assembly.outbox_entries import OutboxEntry
-from otel_bridge.counters import Reason
 from otel_bridge.log import logger
 from otel_bridge.settings import GraphSettings
 
@@ -148,6 +147,7 @@ class _Run:
                     self._take(entries)
                 self._progress.totals.add(conversion)
         self._progress.totals.note_incomplete(batch.incomplete)
+        self._progress.totals.fragments.update(batch.fragments)
         if self._checkpoint and self._progress.position != Bookmark():
             self._checkpoint.save_once_delivered(self._progress)
 
@@ -173,12 +173,15 @@ class _Run:
             claim = "nothing lost of what the searches showed" if walk else "nothing lost"
             log_summary(totals, self._saved_records, self._faults, claim if all_taken else "")
         totals.log_incomplete()
+        for name in self._source.graph_settings.named_rules() if counters.spans.received else ():
+            if not counters.matched_rules[name]:
+                logger.warning("%s matched no span", name)
         is_selected = self._saved_records or totals.traces.not_selected < max(totals.traces.read, 1)
         if not (has_input or self._faults or (walk and walk.stopped)):
             logger.error("the searches found no traces" if walk else "the input holds no spans or records")
         elif not is_selected:
             logger.error("since, until and service select none of the traces")
-        is_sound = not (self._faults or totals.incomplete or counters.spans.lost[Reason.UNTRANSLATABLE])
+        is_sound = not (self._faults or totals.incomplete or counters.spans.lost.total())
         return bool(has_input and is_selected and all_taken and is_sound)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Self
 
 from collector.history.formats import records
+from collector.history.formats.zipkin import FragmentCounters
 from collector.history.selection import EVERYTHING, Selection
 from collector.otlp.requests import TRACES, ParsedRequest, unpack_groups
 from collector.pipeline.admission import Admission
@@ -16,7 +17,7 @@ from collector.storage.store import Store
 from collector.storage.traces import StoredTrace, TraceRow, Traces
 from otel_bridge.assembly.outbox_entries import OutboxEntry, lines_of
 from otel_bridge.counters import CounterGroup, Counters, RecordCounters
-from otel_bridge.log import ThrottledLog
+from otel_bridge.log import ThrottledLog, logger
 from otel_bridge.settings import GraphSettings, WaitSettings
 
 _UNBOUNDED = 1 << 60
@@ -49,7 +50,7 @@ class Conversion:
     ) -> None:
         self._selection = selection
         self.traces = TraceCounters()
-        self._settings = PlacingSettings(settings, WaitSettings(), explains)
+        self._settings = PlacingSettings(settings, WaitSettings(), explains, checks_rules=True)
         self._log = log
         self.store = Store(None, DiskBudget(_UNBOUNDED), durable=False)
         self._admission = Admission(self.store, StoreSettings().max_trace_spans, settle=0)
@@ -57,12 +58,16 @@ class Conversion:
         self._pending_bytes = 0
         # Records that were read as such, and need no assembly.
         self.saved_records = Spool()
+        # The names of the files that each trace was in.
+        self.files = Spool()
+        self.fragments = FragmentCounters()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.saved_records.close()
+        self.files.close()
         self.store.close()
 
     def add(self, request: ParsedRequest) -> None:
@@ -79,7 +84,8 @@ class Conversion:
         """Whole graphs, a few at a time: the assembled ones in order of trace id, then the saved ones."""
         self.flush()
         ready = Collected()
-        for _ in Placer(self.store, Runner(), self._settings, ready, self._log).place_all(self._select):
+        placer = Placer(self.store, Runner(), self._settings, ready, self._log, on_loss=self._name_loss)
+        for _ in placer.place_all(self._select):
             yield ready.copy()
             ready.clear()
         yield from records.entries(self.saved_records)
@@ -94,6 +100,10 @@ class Conversion:
         counters.report_losses(self._log)
         self._pending, self._pending_bytes = [], 0
         return self.store.counters
+
+    def _name_loss(self, trace_id: bytes, lost: int) -> None:
+        files = b", ".join(self.files.group(trace_id.hex())).decode()
+        logger.error("%strace %s has lost %d of its spans", files and f"{files}: ", trace_id.hex(), lost)
 
     def _select(self, rows: list[TraceRow]) -> list[TraceRow]:
         """The others stay in the store, where their spans count as waiting."""

@@ -19,7 +19,7 @@ from otel_bridge.assembly.outbox_entries import Closing, OutboxEntry
 from otel_bridge.backoff import Patience
 from otel_bridge.counters import CounterGroup
 from otel_bridge.delivery.outbox import EntryInfo, Verdict
-from otel_bridge.delivery.protocol import StoredGraph, Unanswered, is_conflict
+from otel_bridge.delivery.protocol import ServerStatus, StoredGraph, Unanswered, is_conflict
 from otel_bridge.log import logger, printable
 from otel_bridge.records.kinds import TraceClose, read_record
 from otel_bridge.settings import DeliverySettings
@@ -38,6 +38,8 @@ class Delivered(CounterGroup):
     live_graphs: int = 0
     # Live graphs with fewer attempts than the input has for them.
     smaller_graphs: int = 0
+    # On the local server's clock, when the first was sent. Only the total has it.
+    began_ms: int = 0
 
 
 @dataclass(slots=True)
@@ -185,11 +187,14 @@ class GuardedSender(Sender):
         self.total = Delivered()
         self._tally = Delivered()
         self._marks: deque[tuple[Delivered, Callable[[], None]]] = deque()
-        self._can_read, self._has_met_one = True, False
+        self._can_read, self._has_met_one, self._is_first = True, False, True
         self._readers = delivery.max_in_flight
 
     def send(self, entries: list[OutboxEntry]) -> None:
         self._wait_for_room()
+        if self._is_first:
+            self._is_first, status = False, self._status()
+            self.total.began_ms = self.total.began_ms or (int(status.now * 1000) if status else 0)
         by_graph = groupby(sorted(entries, key=lambda entry: entry.graph_id), lambda entry: entry.graph_id)
         for graph_id, own in by_graph:
             if graph_id in self._staged.graphs:
@@ -206,7 +211,17 @@ class GuardedSender(Sender):
     def finish(self) -> bool:
         self.mark(lambda: None)
         self._wait_until(lambda: not self._marks)
-        return not (self.total.rejected_records or self.total.smaller_graphs)
+        status = self._status() if self.total.began_ms else None
+        if is_evicted := status and status.evicted.up_to * 1000 >= self.total.began_ms:
+            log_incomplete(["the server has already removed some of these graphs: raise its retention-size"])
+        return not (self.total.rejected_records or self.total.smaller_graphs or is_evicted)
+
+    def _status(self) -> ServerStatus | None:
+        try:
+            return self._backend.status()
+        except Unanswered as failure:
+            logger.debug("cannot ask whether the backend keeps all that it takes: %s", failure)
+            return None
 
     def close(self) -> None:
         rejected_earlier = self.total.rejected_records - self._staged.counters.rejected

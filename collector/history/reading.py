@@ -50,6 +50,7 @@ class ReadReply:
     incomplete: list[Incomplete] = field(default_factory=list)
     # Why a part, or all of it, could not be read. A reply that only has no traces has no fault.
     faults: list[str] = field(default_factory=list)
+    fragments: zipkin.FragmentCounters = field(default_factory=zipkin.FragmentCounters)
 
 
 def read_sources(
@@ -65,7 +66,7 @@ def read_sources(
             has_refusals |= reader.has_refusals
             has_traces |= reader.has_traces
             incomplete += [f"{source.name}{where}: {mark}" for mark, where in reader.incomplete]
-        for request in zipkin.read_all(fragments):
+        for request in zipkin.read_all(fragments, conversion.fragments):
             conversion.add(request)
     if has_refusals or not (has_traces or faults):
         logger.error("what is read: %s", refused.WHAT_IS_READ)
@@ -78,7 +79,7 @@ def read_reply(body: bytes) -> ReadReply:
     with closing(Spool()) as fragments, closing(Spool()) as saved_records:
         reader = _ReplyReader(reply, fragments, saved_records)
         reader.read_content(Content(io.BytesIO(body).read))
-        reply.requests += zipkin.read_all(fragments)
+        reply.requests += zipkin.read_all(fragments, reply.fragments)
     reply.incomplete += (mark for mark, _ in reader.incomplete)
     return reply
 
@@ -117,6 +118,9 @@ class _Reader(ABC):
 
     @abstractmethod
     def _report_no_traces(self, reason: str, *, is_fault: bool) -> None: ...
+
+    @abstractmethod
+    def _note_traces(self, trace_ids: Iterable[bytes]) -> None: ...
 
     def read_content(self, content: Content) -> None:
         self._read_content(content)
@@ -195,7 +199,7 @@ class _Reader(ABC):
             self._add(jaeger.read(value), where)
         elif zipkin.recognises(value):
             self.has_traces = self._is_from_store = True
-            zipkin.spool_span(value, self._fragments)
+            self._note_traces([zipkin.spool_span(value, self._fragments)])
         elif jaeger_protobuf.recognises(value):
             self._add(jaeger_protobuf.read(value), where)
         elif console.recognises(value):
@@ -250,6 +254,7 @@ class _Reader(ABC):
             if result.signal is TRACES and result.unaddressed:
                 self._fault(where, f"spans with no valid trace and span id: {result.unaddressed}")
             self._add(marks.of_request(result), where)
+            self._note_traces(result.by_trace)
             self._take(result)
 
     @contextmanager
@@ -312,6 +317,9 @@ class _ReplyReader(_Reader):
         )
         self._reply = reply
 
+    def _note_traces(self, trace_ids: Iterable[bytes]) -> None:
+        pass
+
     def _fault(self, where: str, reason: str, number: int = 1) -> None:
         self._reply.faults.append(reason)
 
@@ -327,8 +335,12 @@ class _FileReader(_Reader):
         self, source: InputFile, conversion: Conversion, fragments: Spool, hits: elasticsearch.HitCount
     ) -> None:
         super().__init__(conversion.add, fragments, conversion.saved_records, hits, is_named=source.is_named)
-        self._source = source
+        self._source, self._files = source, conversion.files
         self.faults = 0
+
+    def _note_traces(self, trace_ids: Iterable[bytes]) -> None:
+        for trace_id in trace_ids:
+            self._files.add(trace_id.hex(), printable(self._source.name, 1000).encode())
 
     def read(self, on_read: Callable[[int], None]) -> None:
         try:

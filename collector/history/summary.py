@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from collector.history.conversion import Conversion, TraceCounters
+from collector.history.formats.zipkin import FragmentCounters
 from otel_bridge.counters import FILTER_REASONS, LOSS_REASONS, Counters
 from otel_bridge.log import ThrottledLog, logger, printable
 
@@ -28,6 +29,7 @@ class Totals(msgspec.Struct):
     # `Counters`, by name.
     counts: dict[str, int] = {}
     traces: TraceCounters = msgspec.field(default_factory=TraceCounters)
+    fragments: FragmentCounters = msgspec.field(default_factory=FragmentCounters)
     incomplete: list[str] = []
     # Further marks, which were logged at once so that they do not fill the memory.
     incomplete_logged: int = 0
@@ -41,7 +43,9 @@ class Totals(msgspec.Struct):
         counters.spans.update(conversion.store.counters.spans)
         counters.logs.update(conversion.store.counters.logs)
         counters.graphs.update(conversion.store.counters.graphs)
+        counters.matched_rules.update(conversion.store.counters.matched_rules)
         self.counts = counters.by_name()
+        self.fragments.update(conversion.fragments)
         self.traces.update(conversion.traces)
 
     def note_incomplete(self, marks: list[str]) -> None:
@@ -62,7 +66,7 @@ def log_summary(totals: Totals, saved_records: int, faults: int, claim: str) -> 
     lost, missing = counters.spans.lost, counters.graphs.missing_spans
     left_out = counters.logs.lost
     if counters.spans.received or counters.logs.received:
-        read = counted(counters.spans.received, "span")
+        read = counted(counters.spans.received + totals.fragments.merged + totals.fragments.duplicate, "span")
         if counters.logs.received:
             read += " and " + counted(counters.logs.received, "log record")
         logger.info(
@@ -81,7 +85,9 @@ def log_summary(totals: Totals, saved_records: int, faults: int, claim: str) -> 
         logger.info("%s of %s not selected by since, until or service", spans, counted(others, "trace"))
     if saved_records:
         logger.info("read %s, to be passed on unchanged", counted(saved_records, "saved record"))
-    if duplicates := counters.spans.duplicate:
+    if merged := totals.fragments.merged:
+        logger.info("%s merged: they are parts of others", counted(merged, "span"))
+    if duplicates := counters.spans.duplicate + totals.fragments.duplicate:
         logger.info("%s skipped", counted(duplicates, "duplicate span"))
     for reason, number in sorted((+counters.spans.filtered).items()):
         logger.info("%s filtered: %s", counted(number, "span"), FILTER_REASONS[reason])

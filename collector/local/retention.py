@@ -2,6 +2,8 @@
 
 from typing import NamedTuple, Self
 
+import msgspec
+
 from collector.local.retries import sums
 from collector.storage.database import Database
 
@@ -29,6 +31,8 @@ _OLDEST = """SELECT json_group_array(id) FROM (
         WINDOW by_age AS (ORDER BY received_at, revision, id)
     ) WHERE older_bytes < :step
         AND (received_at < :expired_before OR older_bytes < :excess AND newer IS NOT NULL)"""
+_EARLY = """SELECT count(*), max(received_at) FROM graphs
+    WHERE id IN (SELECT value FROM json_each(?)) AND received_at >= ?"""
 _ANY_EXPIRED = "SELECT 1 FROM graphs WHERE received_at < ? LIMIT 1"
 
 
@@ -50,7 +54,17 @@ class RetentionBudget(NamedTuple):
         return cls(total - spare - 2 * log, spare, log, min(part, _MOST_BYTES_A_STEP))
 
 
-def remove_some(database: Database, expired_before: float, budget: RetentionBudget) -> bool:
+class Evictions(msgspec.Struct):
+    """The graphs that `retention_size` has pushed out before their time, since the server started."""
+
+    graphs: int = 0
+    # When the newest of them last had a record.
+    up_to: float = 0.0
+
+
+def remove_some(
+    database: Database, expired_before: float, budget: RetentionBudget, evicted: Evictions
+) -> bool:
     """Removes a few graphs that are expired or over the size, and says whether there were any."""
     excess = database.used_bytes() - budget.graphs
     if excess <= 0 and not database.connection.execute(_ANY_EXPIRED, (expired_before,)).fetchall():
@@ -60,7 +74,9 @@ def remove_some(database: Database, expired_before: float, budget: RetentionBudg
     if chosen == "[]":
         return False
     with database.transaction() as sql:
+        number, up_to = sql.execute(_EARLY, (chosen, expired_before)).fetchone()
         sums.remove(sql, chosen)
         for table, column in TABLES.items():
             sql.execute(f"DELETE FROM {table} WHERE {column} IN (SELECT value FROM json_each(?))", (chosen,))
+    evicted.graphs, evicted.up_to = evicted.graphs + number, up_to or evicted.up_to
     return True

@@ -86,7 +86,7 @@ class Api:
     async def _status(self, request: web.Request) -> web.Response:
         # The collector may have to wait for a lock of its own.
         collector = await asyncio.to_thread(self._describe_collector) if self._describe_collector else None
-        return _json(msgspec.json.encode({"collector": collector}))
+        return _json(msgspec.json.encode({"collector": collector} | self._store.status()))
 
 
 async def _body(request: web.Request) -> bytes:

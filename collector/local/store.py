@@ -43,6 +43,10 @@ class RecordStore:
         self._log = ThrottledLog()
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="records-db")
         self._is_sweep_queued = False
+        self._evicted = retention.Evictions()
+
+    def status(self) -> dict[str, Any]:
+        return {"now": self._clock(), "evicted": self._evicted}
 
     async def write(self, body: bytes, *, gzipped: bool) -> bytes:
         """Returns once every accepted record is on disk."""
@@ -131,10 +135,11 @@ class RecordStore:
         """
         database, budget = self._database, self._budget
         expired_before = self._clock() - self._settings.retention
+        evicted_before = self._evicted.graphs
         if database.damage:
             return
         try:
-            while removed := retention.remove_some(database, expired_before, budget):
+            while removed := retention.remove_some(database, expired_before, budget, self._evicted):
                 if down_to is None or database.used_bytes() <= down_to:
                     break
             # Shrinking moves pages, so it waits until those that are left will stay.
@@ -145,6 +150,9 @@ class RecordStore:
                 database.diagnose(error)
                 self._log.warn("sweep", "cannot remove old graphs from %s: %s", database.file, error)
             return
+        if evicted := self._evicted.graphs - evicted_before:
+            self._log.tally("%d graphs were removed early, to stay within retention-size", evicted)
+        self._log.flush()
         if has_more and not self._is_sweep_queued:
             self._is_sweep_queued = True
             with suppress(RuntimeError):  # The store is closing.

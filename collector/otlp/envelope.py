@@ -9,7 +9,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 _Field = descriptor_pb2.FieldDescriptorProto
 
-# Fields in order of number. None stands for bytes.
+# Fields in order of number. None stands for bytes. A message may be written in parts, which are to be joined.
 _MESSAGES: dict[str, dict[str, str | None]] = {
     "Scope": {"scope": None, "items": None, "schema_url": None},
     "Resource": {"resource": None, "scopes": "Scope", "schema_url": None},
@@ -27,7 +27,7 @@ def _request_class() -> Any:
                 number=number,
                 type=_Field.TYPE_MESSAGE if type_name else _Field.TYPE_BYTES,
                 type_name=type_name and f".{type_name}",
-                label=_Field.LABEL_REPEATED if type_name or name == "items" else _Field.LABEL_OPTIONAL,
+                label=_Field.LABEL_REPEATED if name != "schema_url" else _Field.LABEL_OPTIONAL,
             )
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)

@@ -123,9 +123,9 @@ def split(signal: Signal, body: bytes) -> ParsedRequest:
     request, repeated = ParsedRequest(signal, len(body), received=received), 0
     resources, scopes, items = signal.nesting
     for resource, parsed_resource in zip(envelope.resources, getattr(message, resources), strict=True):
-        of_resource = resource.resource, resource.schema_url
+        of_resource = b"".join(resource.resource), resource.schema_url
         for scope, parsed_scope in zip(resource.scopes, getattr(parsed_resource, scopes), strict=True):
-            origin = RawOrigin(*of_resource, scope.scope, scope.schema_url)
+            origin = RawOrigin(*of_resource, b"".join(scope.scope), scope.schema_url)
             by_trace = speedups.spans_by_trace(scope.items) if IS_BUILT and signal is TRACES else None
             by_trace = by_trace or by_trace_in_python(scope.items, getattr(parsed_scope, items))
             request.unaddressed += len(by_trace.pop(NO_TRACE, ()))

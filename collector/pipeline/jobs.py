@@ -27,6 +27,7 @@ class PlacingSettings(NamedTuple):
     waits: WaitSettings
     explains: bool = False
     with_statistics: bool = False
+    checks_rules: bool = False
 
 
 class Job(NamedTuple):
@@ -88,7 +89,9 @@ def run_job(job: Job, lookup: Lookup, limit: TimeLimit) -> JobResult:
 
 @lru_cache(maxsize=64)
 def _assembler(settings: PlacingSettings) -> Assembler:
-    return Assembler(settings.graph, settings.waits, explains=settings.explains)
+    return Assembler(
+        settings.graph, settings.waits, explains=settings.explains, checks_rules=settings.checks_rules
+    )
 
 
 class Runner:

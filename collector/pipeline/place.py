@@ -39,6 +39,8 @@ class Placed(msgspec.Struct, gc=False):
     # `OutboxEntry`s, or what the outbox's packer has made of them.
     entries: list[Any]
     large: LargeTraceChanges | None = None
+    # Spans, since its last placing.
+    lost: int = 0
 
 
 def place(
@@ -53,6 +55,7 @@ def place(
     """Leaves `stored` as it is, and adds to `counters` what became of its spans and log records."""
     row, kept = stored.row, unpack_ledger(stored.ledger)
     ledger, large, rows = kept.ledger, LargeTraceChanges(), None
+    lost_before = counters.spans.lost.total() - row.refused
     ledger.refused += row.refused
     ledger.recovery_salt = ledger.recovery_salt or row.recovery_salt
     kept.is_split |= bool(stored.chunks) and len(stored.ledger) > LARGE_BYTES
@@ -95,7 +98,8 @@ def place(
         counters.ledger_bytes += growth
     body = pack_ledger(kept)
     counters.ledger_bytes += len(body) - len(stored.ledger)
-    return Placed(TraceChanges(after, body, left.finished, left.shrunk), entries, large if is_large else None)
+    changes = TraceChanges(after, body, left.finished, left.shrunk)
+    return Placed(changes, entries, large if is_large else None, counters.spans.lost.total() - lost_before)
 
 
 def _add_indexed_chunks(

@@ -53,10 +53,12 @@ class Placer:
         statistics: Statistics | None = None,
         undelivered: Undelivered | None = None,
         on_result: Callable[[], None] = lambda: None,
+        on_loss: Callable[[bytes, int], None] = lambda trace_id, spans: None,
     ) -> None:
         self._store, self._runner, self._sink, self._log = store, runner, sink, log
         self._settings = settings._replace(with_statistics=statistics is not None)
         self._statistics, self._undelivered, self._on_result = statistics, undelivered, on_result
+        self._on_loss = on_loss
         self._traces = Traces(store)
         self._large = LargeTraces(store)
         self._running: dict[Future[JobResult], Job] = {}
@@ -203,6 +205,9 @@ class Placer:
                 self._undelivered.placed([(each.changes.row.id, len(each.entries)) for each in placed])
             counters.update(counted)
         counted.report_losses(self._log)
+        for each in placed:
+            if each.lost:
+                self._on_loss(each.changes.row.trace_id, each.lost)
 
     def _add_arrivals(self, row: TraceRow, before: TraceRow, latest: TraceRow) -> None:
         """Adds to a placed trace's row what came while the worker had it."""

@@ -46,7 +46,7 @@ class Pipeline:
         runner: Runner,
         monotonic: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._shutdown_timeout = options.delivery.exit_seconds
+        self._shutdown_timeout = options.delivery.shutdown_timeout
         waits, budget = options.waits, DiskBudget.within_volume(directory, options.store.max_disk)
         log = self.log = ThrottledLog(monotonic)
         store = self.store = Store(directory, budget)

@@ -23,13 +23,17 @@ class Spool:
 
     def groups(self) -> Iterator[tuple[str, list[bytes]]]:
         """Keys, and each key's distinct items, in the order in which they first came."""
+        keys = "SELECT key FROM items GROUP BY key ORDER BY min(rowid)"
+        self.group("")  # An index cannot be made in the middle of a query.
+        for (key,) in self._connection.execute(keys) if self.count else ():
+            yield key, self.group(key)
+
+    def group(self, key: str) -> list[bytes]:
         if not self.count:
-            return
-        execute = self._connection.execute
-        execute("CREATE INDEX IF NOT EXISTS items_by_key ON items (key)")
-        for (key,) in execute("SELECT key FROM items GROUP BY key ORDER BY min(rowid)"):
-            rows = execute("SELECT body FROM items WHERE key = ? ORDER BY rowid", (key,))
-            yield key, list(dict.fromkeys(body for (body,) in rows))
+            return []
+        self._connection.execute("CREATE INDEX IF NOT EXISTS items_by_key ON items (key)")
+        rows = self._connection.execute("SELECT body FROM items WHERE key = ? ORDER BY rowid", (key,))
+        return list(dict.fromkeys(body for (body,) in rows))
 
     def close(self) -> None:
         if self.count:

@@ -31,6 +31,6 @@ def _request(chunk: SpanChunk) -> bytes:
     request = Envelope()
     for group in unpack_groups(chunk.body):
         resource, resource_schema_url, scope, scope_schema_url = group.origin
-        scopes = request.resources.add(resource=resource, schema_url=resource_schema_url).scopes
-        scopes.add(scope=scope, schema_url=scope_schema_url, items=group.items)
+        scopes = request.resources.add(resource=[resource], schema_url=resource_schema_url).scopes
+        scopes.add(scope=[scope], schema_url=scope_schema_url, items=group.items)
     return bytes(request.SerializeToString())

@@ -51,11 +51,17 @@ class Trace:
 
 class Assembler:
     def __init__(
-        self, graph: GraphSettings, waits: WaitSettings, *, in_process: bool = False, explains: bool = False
+        self,
+        graph: GraphSettings,
+        waits: WaitSettings,
+        *,
+        in_process: bool = False,
+        explains: bool = False,
+        checks_rules: bool = False,
     ) -> None:
         self._rules = Rules(graph, explains)
         self._waits = waits
-        self._in_process = in_process
+        self._in_process, self._checks_rules = in_process, checks_rules
         self._settle = 0.0 if in_process else waits.settle
 
     def advance(
@@ -106,13 +112,15 @@ class Assembler:
 
         tree = build_tree(spans, ledger, in_process=self._in_process)
         judged, deferred = judge(tree, waiting, ledger, rules, may_defer=may_defer)
-        dropped, tags = sample(
-            tree, judged, ledger, rules, Circumstances(has_loss, has_more, self._in_process)
-        )
+        dropped, tags = sample(tree, judged, ledger, rules, Circumstances(has_loss, has_more))
         positioned = position(tree, judged, dropped, ledger, rules)
         redacted = redact(positioned, rules, counters)
         records, completed = write(positioned, redacted, tags, trace_tags, rules, counters)
         count(positioned, completed, counters)
+        if self._checks_rules:
+            counters.matched_rules.update(
+                n for n, rule in rules.named.items() if any(map(rule.matches, spans))
+            )
         if statistics:
             count_attempts(positioned, redacted, statistics)
 

@@ -9,7 +9,7 @@ import msgspec
 
 from otel_bridge.records.paths import ORDINAL_DIGITS
 from otel_bridge.retries.candidates import Candidates
-from otel_bridge.spans import Attempt
+from otel_bridge.spans import Attempt, Span
 
 MAX_DEPTH = 256
 # The length of the longest path in a node. The children of deeper spans hang from their ancestor there.
@@ -31,6 +31,9 @@ class Node(msgspec.Struct, array_like=True, gc=False):
     name: str = ""
     # A child with the same resource does not repeat it.
     resource_key: int = 0
+    # These tell a span that comes again from another with its id. The second is of `start_mark`.
+    kind: int = 0
+    start: int = -1
 
 
 class Graph(msgspec.Struct, array_like=True):
@@ -96,6 +99,8 @@ class Ledger(msgspec.Struct, array_like=True):
     is_sampled_out: bool = False
     # Set if a lost ledger may have placed the same spans. Graph ids are derived from it, so they are new.
     recovery_salt: str = ""
+    # By an id that two spans share: the resource of the calling one, if the called one's is another.
+    shared_ids: dict[str, int] = {}
 
     def add_graph(self, graph: Graph) -> int:
         number, self.graph_count = self.graph_count, self.graph_count + 1
@@ -135,6 +140,10 @@ class Ledger(msgspec.Struct, array_like=True):
         self.next_ordinals = {key: ordinal for key, ordinal in self.next_ordinals.items() if key in steps}
         for graph in self.graphs.values():
             graph.values = set()
+
+
+def start_mark(span: Span) -> int:
+    return span.start_ns // 1000 % 65536
 
 
 def step_key(graph: int, path: str) -> str:

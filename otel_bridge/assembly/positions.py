@@ -13,6 +13,7 @@ from otel_bridge.assembly.ledger import (
     Ledger,
     Node,
     OpenStep,
+    start_mark,
     step_key,
 )
 from otel_bridge.assembly.model_calls import position_key
@@ -109,7 +110,9 @@ class _Positioner:
                 attempt.graph, attempt.path[:DEEPEST_PARENT], attempt.parent_name or name
             )
         else:
-            ledger.nodes[span.span_id] = Node(attempt.graph, attempt.path, name, resource)
+            ledger.nodes[span.span_id] = Node(
+                attempt.graph, attempt.path, name, resource, span.kind, start_mark(span)
+            )
 
     def _reason_to_leave_out(self, judged: Judged, parent: Node | None) -> tuple[Reason, Node] | None:
         """With the node from which its children then hang."""
@@ -128,7 +131,7 @@ class _Positioner:
         self._note_if_true_root(span)
         # A missing span of a dropped graph may yet come and fail, and is judged then.
         if span.state != MISSING or reason is not Reason.SAMPLED:
-            ledger.nodes[span.span_id] = node
+            ledger.nodes[span.span_id] = Node(node.graph, node.path, node.name, node.resource_key)
             if span.state != ENDED:
                 ledger.unended[span.span_id] = reason.value
         if reason in (Reason.STEP_CAP, Reason.SPAN_CAP):

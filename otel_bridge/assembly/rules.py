@@ -18,6 +18,7 @@ class Rules:
         self.shapes = Shapes(settings, RETRY_KEYS.union(settings.retry_counters))
         self.evidence = EvidenceReader(settings, self.shapes)
         self.redactor = Redactor(settings)
+        self.named = settings.named_rules()
         self.has_filters = bool(settings.filter_names or settings.filter_scopes)
 
     def filters(self, span: Span) -> bool:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from otel_bridge.assembly.judging import Judged
 from otel_bridge.assembly.ledger import Ledger
 from otel_bridge.assembly.rules import Rules
-from otel_bridge.assembly.tree import TOP, Tree, is_behind_platform_hop
+from otel_bridge.assembly.shared_ids import CALLED
+from otel_bridge.assembly.tree import TOP, Tree
 from otel_bridge.conventions.sampling import PARTIAL, REASON, KeptFor, kept_by_chance
 from otel_bridge.records.kinds import STEP_CAP
 from otel_bridge.settings import GraphSettings
@@ -26,8 +27,6 @@ class Circumstances(NamedTuple):
     has_loss: bool
     # Spans of it go on waiting.
     has_more: bool
-    # A process never sees the root above a remote parent.
-    in_process: bool
 
 
 def sample(tree: Tree, judged: list[Judged], ledger: Ledger, rules: Rules, known: Circumstances) -> Sample:
@@ -76,8 +75,17 @@ def _first_decision(
 ) -> Tags | None:
     if settings.sample_rate == 1:
         return {}
+    if root.state == MISSING and _lacks_only_callers(family):
+        family = [span for span in family if span.state != MISSING]
+        root = family[0]
     reason = reason or _other_reason(root, family, settings, known)
     return {REASON: reason} if reason else kept_by_chance(root, settings.sample_rate)
+
+
+def _lacks_only_callers(family: list[Span]) -> bool:
+    """As behind a gateway or a browser that sends no spans."""
+    missing = {span.span_id for span in family if span.state == MISSING}
+    return all(span.parent_is_remote or span.kind in CALLED for span in family if span.parent_id in missing)
 
 
 def _other_reason(
@@ -89,7 +97,6 @@ def _other_reason(
         lasted_ns = max([span.end_ns for span in family]) - family[0].start_ns
         if lasted_ns >= settings.keep_slower * 1e9:
             return KeptFor.SLOW
-    if any(rule.matches(span.name, span.attributes) for rule in settings.keep_rules for span in family):
+    if any(rule.matches(span) for rule in settings.keep_rules for span in family):
         return KeptFor.RULE
-    has_root = not root.parent_id or known.in_process or is_behind_platform_hop(root)
-    return KeptFor.INCOMPLETE if known.has_more or root.state != ENDED or not has_root else None
+    return KeptFor.INCOMPLETE if known.has_more or root.state != ENDED else None

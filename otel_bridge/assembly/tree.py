@@ -6,6 +6,7 @@ from hashlib import sha256
 from heapq import heappop, heappush
 
 from otel_bridge.assembly.ledger import Ledger
+from otel_bridge.assembly.shared_ids import own_id
 from otel_bridge.spans import ENDED, INTERNAL, MISSING, Span, sibling_order
 
 MISSING_NAME = "(missing span)"
@@ -80,6 +81,12 @@ class _Anchoring:
     def anchor(self) -> list[Span]:
         """Fills in `moved`, and returns the placeholders."""
         ledger, by_id, moved = self._ledger, self._by_id, self.moved
+        for span in by_id.values() if ledger.shared_ids else ():
+            # A shared id's children belong to the called half, unless they ran where the caller did.
+            if ledger.shared_ids.get(span.parent_id, span.origin.resource_key) != span.origin.resource_key:
+                called = own_id(span.parent_id)
+                if called != span.span_id and (called in by_id or called in ledger.nodes):
+                    moved.setdefault(span.span_id, called)
         outer = (s for s in by_id.values() if s.parent_id not in by_id and s.span_id not in moved)
         tops, cut = [s for s in outer if s.parent_id not in ledger.nodes], self._cycle_cuts()
         roots = [top for top in tops if not top.parent_id]

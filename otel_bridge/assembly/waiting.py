@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
-from otel_bridge.assembly.ledger import Ledger
+from otel_bridge.assembly.ledger import Ledger, Node, start_mark
+from otel_bridge.assembly.shared_ids import CALLED, CALLING, are_halves, parted
 from otel_bridge.conventions.entries import log_entry, span_entry
 from otel_bridge.counters import Counters, Reason
 from otel_bridge.records.canonical import dump
-from otel_bridge.spans import ENDED, LogRecord, Span
+from otel_bridge.spans import ENDED, INTERNAL, LogRecord, Span
 
 _weight, _log_order = attrgetter("weight"), attrgetter("time_ns", "observed_ns", "sequence")
 
@@ -49,7 +50,10 @@ class Waiting:
         held, nodes, children = self.spans, ledger.nodes, self._children
         for span in spans:
             span_id = span.span_id
-            if span_id in nodes and not _is_wanted_again(span, ledger, counters):
+            if (other := held.get(span_id) or nodes.get(span_id)) and are_halves(span.kind, other.kind):
+                self._add_other_half(span, other, ledger, counters)
+                continue
+            if other and span_id in nodes and not _is_wanted_again(span, ledger, counters):
                 continue
             if span_id in held:
                 if self._better(span, held[span_id], counters) is held[span_id]:
@@ -60,13 +64,23 @@ class Waiting:
             self._fresh.append(span)
             self.weight += span.weight
 
+    def _add_other_half(self, span: Span, other: Span | Node, ledger: Ledger, counters: Counters) -> None:
+        callers = other.origin.resource_key if isinstance(other, Span) else other.resource_key
+        halves = [parted(span)]
+        if span.kind in CALLING and isinstance(other, Span):
+            self.weight -= self.spans.pop(span.span_id).weight
+            callers, halves = span.origin.resource_key, [span, parted(other)]
+        if halves[-1].kind in CALLED:
+            ledger.shared_ids[span.span_id] = callers * (callers != halves[-1].origin.resource_key)
+        self.add_spans(halves, ledger, counters)
+
     def _better(self, span: Span, rival: Span, counters: Counters) -> Span:
         """One of two spans with one id. The choice does not depend on which came first."""
         if span.state != ENDED or rival.state != ENDED:
             return span if span.state == ENDED else rival
         kept, loser = sorted((rival, span), key=_fingerprint)
         conflict = Conflict(span.span_id, _outline(loser))
-        if _outline(kept) == conflict.outline or conflict in self.conflicts:
+        if _is_copy(kept, loser) or conflict in self.conflicts:
             counters.spans.duplicate += 1
         else:
             self.conflicts.add(conflict)
@@ -155,6 +169,10 @@ def _is_wanted_again(span: Span, ledger: Ledger, counters: Counters) -> bool:
         return True
     elif span_id in ledger.unended:
         counters.spans.leave_out(Reason(ledger.unended.pop(span_id).rpartition(".")[2]))
+    elif (node := ledger.nodes[span_id]).start >= 0 and 1 < (node.start - start_mark(span)) % 65536 < 65535:
+        counters.spans.leave_out(Reason.CONFLICTING_ID)
+        ledger.graphs[node.graph].lost += 1
+        counters.graphs.late_loss += ledger.graphs[node.graph].closed
     else:
         counters.spans.duplicate += 1
     return False
@@ -169,7 +187,14 @@ def _outline(span: Span) -> bytes:
     return dump([span.start_ns, span.name, span.kind, span.parent_id])
 
 
-def _fingerprint(span: Span) -> tuple[bytes, int, bytes]:
+def _is_copy(one: Span, other: Span) -> bool:
+    """Allows for what a format may lose: nanoseconds, a name's capitals, and the kind `internal`."""
+    alike = [(span.name.lower(), max(span.kind, INTERNAL), span.parent_id) for span in (one, other)]
+    return alike[0] == alike[1] and abs(one.start_ns - other.start_ns) <= 1000
+
+
+def _fingerprint(span: Span) -> tuple[bool, bytes, int, bytes]:
+    """The most exact first."""
     events = [[event.name, event.time_ns, event.attributes] for event in span.events]
     entry = span_entry(span, span.attributes, with_resource=True)
-    return _outline(span), -span.end_ns, dump([entry, events, span.status])
+    return not span.start_ns % 1000, _outline(span), -span.end_ns, dump([entry, events, span.status])

@@ -6,6 +6,7 @@ see it agree, and one with a lower rate keeps a subset of what one with a higher
 
 import enum
 import re
+from hashlib import sha256
 
 from otel_bridge.spans import Span
 
@@ -34,11 +35,13 @@ class KeptFor(enum.StrEnum):
 def kept_by_chance(root: Span, rate: float) -> dict[str, str] | None:
     """The graph's tags, or None if it is not in the share."""
     state = own[1] if root.trace_state and (own := _OWN_STATE.search(root.trace_state)) else ""
-    written = _RANDOMNESS.search(state) if state else None
-    randomness = int(written[1] if written else root.trace_id[-_DIGITS:], 16)
+    written, found = _RANDOMNESS.search(state), _THRESHOLD.search(state)
+    # The SDKs' plain ratio samplers write neither, and choose by the id's last bits: those are not random.
+    source = written[1] if written else root.trace_id if found else sha256(root.trace_id.encode()).hexdigest()
+    randomness = int(source[-_DIGITS:], 16)
     if randomness < _RANGE - round(rate * _RANGE):
         return None
-    upstream = int(found[1].ljust(_DIGITS, "0"), 16) if (found := _THRESHOLD.search(state)) else 0
+    upstream = int(found[1].ljust(_DIGITS, "0"), 16) if found else 0
     # A threshold that the trace does not pass was not the reason that it came.
     if not 0 < upstream <= randomness:
         return {REASON: KeptFor.CHANCE, RATE: repr(rate)}

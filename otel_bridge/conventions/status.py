@@ -109,7 +109,7 @@ class StatusReader:
         return False
 
     def rule_for(self, span: Span) -> StatusRule | None:
-        return next((rule for rule in self._rules if rule.matches(span.name, span.attributes)), None)
+        return next((rule for rule in self._rules if rule.matches(span)), None)
 
 
 def _events_show_failure(span: Span) -> bool:

@@ -44,7 +44,7 @@ class Dispatcher:
         self._progress = threading.Condition(lock)
         self._threads = 0
         self._sending = 0
-        self.is_stopped = False
+        self._stopped = False
         self.successes = 0
         self.failures = 0
         # Why the latest request failed; None if it did not.
@@ -55,6 +55,10 @@ class Dispatcher:
         self._has_noted_shape = False
         if start:
             self.wake()
+
+    @property
+    def can_send(self) -> bool:
+        return self._threads > 0 and not self._stopped
 
     def wake(self) -> None:
         """Says that the outbox has new entries."""
@@ -72,7 +76,7 @@ class Dispatcher:
     def wait_until(self, done: Callable[[], bool], timeout: float) -> bool:
         """`done` is asked again whenever a request ends. `stop` ends the wait."""
         with self._progress:
-            self._progress.wait_for(lambda: self.is_stopped or done(), max(timeout, 0))
+            self._progress.wait_for(lambda: self._stopped or done(), max(timeout, 0))
             return done()
 
     def wait_while_healthy(self, done: Callable[[], bool], deadline: float) -> None:
@@ -101,7 +105,7 @@ class Dispatcher:
     def stop(self) -> None:
         """A request in flight is left behind; its entries stay in the outbox."""
         with self._work:
-            self.is_stopped = True
+            self._stopped = True
             self._work.notify_all()
             self._progress.notify_all()
             if not self._sending:
@@ -110,7 +114,7 @@ class Dispatcher:
     def add_sender(self) -> None:
         """Starts a thread, unless one is idle or there are `max_in_flight`."""
         with self._work:
-            if self.is_stopped or not self._sending == self._threads < self._max_threads:
+            if self._stopped or not self._sending == self._threads < self._max_threads:
                 return
             try:
                 name = f"{SENDER_THREAD}-{self._threads}"
@@ -133,7 +137,7 @@ class Dispatcher:
                 verdict = self._deliver(batch)
                 self._report(verdict)
                 with self._work:
-                    if not self.is_stopped:
+                    if not self._stopped:
                         self._outbox.acknowledge(batch, verdict)
                     self._succeeded(batch)
             except Unanswered as failure:
@@ -146,7 +150,7 @@ class Dispatcher:
             try:
                 with self._work:
                     now = time.monotonic()
-                    if self.is_stopped:
+                    if self._stopped:
                         return []
                     if batch := self._claim(now):
                         return batch
@@ -208,7 +212,7 @@ class Dispatcher:
         self._progress.notify_all()
 
     def _failed(self, batch: Sequence[EntryInfo], failure: Unanswered) -> None:
-        if not self.is_stopped:
+        if not self._stopped:
             topic = f"delivery {failure.status or type(failure.__cause__).__name__}"
             self._log.warn(topic, "records are waiting for %s: %s", self._backend.name, failure)
         with self._work:

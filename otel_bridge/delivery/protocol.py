@@ -8,7 +8,8 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from email.utils import parsedate_to_datetime
-from typing import NamedTuple
+from functools import cache
+from typing import NamedTuple, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -22,6 +23,8 @@ from otel_bridge.errors import BridgeError, SettingError
 from otel_bridge.log import printable
 from otel_bridge.records.kinds import FORMAT_VERSION
 from otel_bridge.settings import DEFAULT_ENDPOINT, DeliverySettings
+
+_Body = TypeVar("_Body")
 
 SENDER_THREAD = "otel-bridge-sender"
 _CHUNK_BYTES = 120 << 10
@@ -76,6 +79,17 @@ class StoredGraph(msgspec.Struct):
     attempt_count: int
 
 
+class _Evicted(msgspec.Struct):
+    up_to: float
+
+
+class ServerStatus(msgspec.Struct):
+    """Times are on the server's clock."""
+
+    now: float
+    evicted: _Evicted
+
+
 def is_conflict(code: str) -> bool:
     """Whether a rejection says that the graph already has another record in that place."""
     return "conflict" in code.lower()
@@ -97,9 +111,7 @@ class Backend:
     def __init__(self, settings: DeliverySettings, *, direct: bool = False) -> None:
         endpoint = settings.endpoint or httpx.URL(DEFAULT_ENDPOINT)
         base_path = endpoint.path.rstrip("/").removesuffix("/v1/records")
-        self._records_url = endpoint.copy_with(path=f"{base_path}/v1/records")
-        self._capabilities_url = endpoint.copy_with(path=f"{base_path}/v1/capabilities")
-        self._graphs_url = endpoint.copy_with(path=f"{base_path}/v1/traces/")
+        self._url = cache(lambda route: endpoint.copy_with(path=f"{base_path}/v1/{route}"))
         # Without credentials or query, for the log.
         self.name = f"{endpoint.scheme}://{endpoint.netloc.decode()}{base_path}"
         self._settings = settings
@@ -122,7 +134,7 @@ class Backend:
 
     def format_versions(self) -> list[int] | None:
         """The versions that the server lists; None if it gives no readable list."""
-        reply = self._request("GET", self._capabilities_url, None)
+        reply = self._request("GET", self._url("capabilities"), None)
         self.first_answer_at = self.first_answer_at or time.monotonic()
         try:
             return msgspec.json.decode(reply.body, type=_Capabilities).limits.record_format_versions
@@ -145,7 +157,7 @@ class Backend:
 
     def post(self, lines: bytes, count: int) -> Receipt:
         """Sends `count` records, given one a line."""
-        reply = self._request("POST", self._records_url, lines)
+        reply = self._request("POST", self._url("records"), lines)
         if not 200 <= reply.status < 300:
             raise self._failure(reply)
         self._accepts_our_version = True
@@ -164,13 +176,20 @@ class Backend:
 
     def stored_graph(self, graph_id: str) -> StoredGraph | None:
         """None if the server lacks the graph, or the local server's route for reading it."""
-        url = self._graphs_url.copy_with(path=self._graphs_url.path + quote(graph_id, safe=""))
+        url = self._url("traces/").copy_with(path=self._url("traces/").path + quote(graph_id, safe=""))
         # No step is newer than this revision, so only the summary comes.
-        reply = self._request("GET", url.copy_add_param("since", 10**17), None)
+        return self._get(url.copy_add_param("since", 10**17), StoredGraph)
+
+    def status(self) -> ServerStatus | None:
+        """None unless it is the local server."""
+        return self._get(self._url("status"), ServerStatus)
+
+    def _get(self, url: httpx.URL, kind: type[_Body]) -> _Body | None:
+        reply = self._request("GET", url, None)
         if reply.status == 429 or (reply.status >= 500 and reply.status != 501):
             raise self._failure(reply)
         try:
-            return msgspec.json.decode(reply.body, type=StoredGraph)
+            return msgspec.json.decode(reply.body, type=kind)
         except (ValueError, RecursionError, msgspec.DecodeError):
             return None
 

@@ -93,7 +93,7 @@ class EvidenceReader:
         )
 
     def rule_for(self, span: Span) -> RetryRule | None:
-        return next((rule for rule in self._rules if rule.matches(span.name, span.attributes)), None)
+        return next((rule for rule in self._rules if rule.matches(span)), None)
 
     def is_refusal(self, span: Span) -> bool:
         """A server's 401 or 408 is no error of the server's, but it is no success either."""
@@ -165,7 +165,7 @@ class EvidenceReader:
         key = attributes.get(retry_keys.RETRY_KEY)
         if key in (None, "") and rule:
             said = rule.retryable if said is None else said
-            key = attributes.get(rule.key) if rule.key else None
+            key = span.attribute(rule.key) if rule.key else None
             key = None if key is None else [rule.name.pattern, key]
         evidence.retryable = said
         if key not in (None, "") and said is not False:

@@ -60,7 +60,7 @@ class DeliveryWait:
                 if not may_pass or now >= since + last_try or next_try >= since + _TIMEOUT_SECONDS:
                     return False
             successes, failures = dispatcher.successes, dispatcher.failures
-            if now >= min(deadline, since + _TIMEOUT_SECONDS) or dispatcher.is_stopped:
+            if now >= min(deadline, since + _TIMEOUT_SECONDS) or not dispatcher.can_send:
                 self._silent_at_successes = successes
                 return False
             if now >= next_try:

@@ -134,10 +134,10 @@ class ProcessPipeline:
         return self._guard.enter(self._flush, timeout)
 
     def shut_down(self, timeout: float) -> None:
-        limit = self._options.delivery.shutdown_timeout
+        limit = self._options.process.shutdown_timeout
         timeout = timeout if limit is None else min(timeout, limit)
         if self._guard.is_reentry():
-            timeout = min(timeout, self._options.delivery.exit_seconds)
+            timeout = min(timeout, self._options.delivery.shutdown_timeout)
             on_another_thread(partial(self._shut_down, interrupting=True), timeout)
         else:
             self._guard.enter(self._shut_down, timeout)
@@ -201,7 +201,7 @@ class ProcessPipeline:
         if interrupting:
             # The timeout may have been spent waiting for a lock that the interrupted code held.
             deadline = time.monotonic() + timeout
-        if self._options.delivery.shutdown_timeout is None:
+        if self._options.process.shutdown_timeout is None:
             delivered = self._wait.at_exit(deadline - time.monotonic())
         else:
             self._dispatcher.hurry()

@@ -60,6 +60,11 @@ REFUSED = (
         ),
     ),
     ForeignFormat(
+        "Phoenix's JSON",
+        "download the spans as OTLP JSON",
+        ({"context", "span_kind", "status_code"}, {"context.span_id"}),
+    ),
+    ForeignFormat(
         "the output of Node's ConsoleSpanExporter",
         f"use OTLPTraceExporter, and {_SEND_OTLP}",
         ({"traceId", "id", "attributes", "status"},),

@@ -5,7 +5,6 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from hashlib import sha256
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -15,16 +14,24 @@ from collector.history.formats.building import KINDS, Item, Message, hashed_ids,
 from collector.history.formats.tags import tagged_span, word_of
 from collector.otlp.requests import NO_SPAN, ParsedRequest, Undecodable
 from collector.storage.spool import Spool
+from otel_bridge.assembly.shared_ids import SHARED_ID, own_id
+from otel_bridge.counters import CounterGroup
 from otel_bridge.records.canonical import well_formed
 from otel_bridge.spans import Attributes
 
-SHARED_ID = "otel_bridge.shared_span_id"
 _CALLERS, _CALLED = ("CLIENT", "PRODUCER"), ("SERVER", "CONSUMER")
 # OpenTelemetry's exporters write an event as `"name":{…}`, `{"name": {…}}`, `name: {…}` or `name|{…}|0`.
 _EVENT_FORMS = (
     re.compile(r'\{"([^"]+)": ?(\{.*\})\}', re.DOTALL),
     re.compile(r'"?([^"{|:]+)"?[:|] ?(\{.*\})(?:\|0)?', re.DOTALL),
 )
+
+
+class FragmentCounters(CounterGroup):
+    """The entries that gave no span of their own."""
+
+    merged: int = 0
+    duplicate: int = 0
 
 
 class _Endpoint(msgspec.Struct, rename="camel", frozen=True):
@@ -87,8 +94,8 @@ def is_version_1(document: dict[str, Any]) -> bool:
     return "traceId" in document and ("binaryAnnotations" in document or has_endpoints)
 
 
-def spool_span(document: dict[str, Any], spool: Spool) -> None:
-    """Validates the span now, while its file and line are known, and keeps it for `read_all`."""
+def spool_span(document: dict[str, Any], spool: Spool) -> bytes:
+    """Validates the span now, while its file and line are known, and keeps it. Returns its trace's id."""
     try:
         span = shaped(document, _Span)
         trace_id, span_id = id_of(span.trace_id, 16), id_of(span.id, 8)
@@ -98,10 +105,19 @@ def spool_span(document: dict[str, Any], spool: Spool) -> None:
     except Undecodable as error:
         raise Undecodable(f"Zipkin span {str(document['id'])[:40]}: {error}") from None
     spool.add(trace_id.hex(), json.dumps(document, sort_keys=True).encode())
+    return trace_id
 
 
-def read_all(spool: Spool) -> Iterator[ParsedRequest]:
-    return building.requests(item for _, fragments in spool.groups() for item in _trace(fragments))
+def read_all(spool: Spool, tally: FragmentCounters) -> Iterator[ParsedRequest]:
+    def items() -> Iterator[Item]:
+        tally.duplicate += spool.count
+        for _, fragments in spool.groups():
+            spans = list(_trace(fragments))
+            tally.duplicate -= len(fragments)
+            tally.merged += len(fragments) - len(spans)
+            yield from spans
+
+    return building.requests(items())
 
 
 def _trace(written: list[bytes]) -> Iterator[Item]:
@@ -148,9 +164,11 @@ def _is_part_of(fragment: _Span, span: _Span) -> bool:
         return False
     if fragment.shared and not span.shared and span.kind not in _CALLED:
         return False
-    # A request that a proxy repeats is served twice under one id.
-    are_complete = fragment.timestamp and fragment.duration and span.timestamp and span.duration
-    return not (are_complete and span.shared and fragment.timestamp != span.timestamp)
+    if not (fragment.timestamp and fragment.duration and span.timestamp and span.duration):
+        return True
+    # Under one id, a request may be served twice, or made again once it has ended.
+    first, second = sorted([(fragment.timestamp, fragment.duration), (span.timestamp, span.duration)])
+    return first[0] == second[0] if span.shared else second[0] < sum(first)
 
 
 def _absorb(span: _Span, fragment: _Span) -> None:
@@ -195,7 +213,7 @@ def _likeliest_parent(child: _Span, sides: list[_Span]) -> int:
 
 
 def _own_id(span_id: bytes, rank: int) -> bytes:
-    return sha256(span_id + rank.to_bytes(4)).digest()[:8] if rank else span_id
+    return bytes.fromhex(own_id(span_id.hex(), rank))
 
 
 def _item(span: _Span, span_id: bytes, parent_id: bytes) -> Item:

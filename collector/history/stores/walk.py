@@ -8,6 +8,7 @@ from functools import cache
 import msgspec
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+from collector.history.formats.zipkin import FragmentCounters
 from collector.history.reading import read_reply
 from collector.history.selection import SECOND, Selection, format_time, parse_time
 from collector.history.stores.api import Fetched, StoreApi, Window
@@ -65,6 +66,7 @@ class TraceBatch:
 
     requests: list[ParsedRequest] = field(default_factory=list)
     incomplete: list[str] = field(default_factory=list)
+    fragments: FragmentCounters = field(default_factory=FragmentCounters)
     traces: int = 0
     size: int = 0
     began: float = field(default_factory=time.monotonic)
@@ -248,6 +250,7 @@ class Walk:
             return []
         reply = read_reply(fetched.body)
         self._batch.requests += reply.requests
+        self._batch.fragments.update(reply.fragments)
         self._batch.size += len(fetched.body)
         self._batch.incomplete += (f"{api.name}, {mark}" for mark in reply.incomplete if mark.trace_id)
         unnamed = [mark.reason for mark in reply.incomplete if not mark.trace_id]

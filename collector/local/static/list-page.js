@@ -28,6 +28,7 @@ export class ListPage {
   #pager = el("nav.pager", { "aria-label": "Pages" });
   #results = el("div.results");
   #backlog = el("p.muted");
+  #evicted = el("p.muted");
   #catchUp = button("", () => this.#showLatest(), { class: "primary", hidden: "" });
   #scroller = el("div.list-page");
 
@@ -58,7 +59,7 @@ export class ListPage {
     const signal = AbortSignal.any([this.signal, this.#searching.signal]);
     let first = true;
     poll(signal, async () => {
-      const [page, { services }, { collector }] = await Promise.all([
+      const [page, { services }, { collector, evicted }] = await Promise.all([
         findGraphs(search, signal).catch(badSearch),
         get(["services"], {}, signal),
         get(["status"], {}, signal),
@@ -68,6 +69,7 @@ export class ListPage {
       first = false;
       this.form.offerServices(services);
       this.#receive(page, collector);
+      setText(this.#evicted, evicted.graphs ? evictionNote(evicted) : "");
       const holds = !isNew && this.#isBeingRead;
       this.#draw(holds ? inPlace(this.#shown, [...page.traces, ...displaced]) : this.#latest);
       if (isNew) this.#arrive();
@@ -118,7 +120,7 @@ export class ListPage {
     refill(this.#results, [unused, page.traces.length > 0, page.refusal], () => {
       if (unused) return this.#welcome.element;
       if (!page.traces.length) return nothingFound(page.refusal);
-      return [this.#overruled, this.#totals.element, this.#table.element, this.#pager];
+      return [this.#evicted, this.#overruled, this.#totals.element, this.#table.element, this.#pager];
     });
   }
 
@@ -142,6 +144,9 @@ export class ListPage {
     (next < 0 ? this.form.text : links[next])?.focus();
   }
 }
+
+const evictionNote = ({ graphs }) =>
+  `${count(graphs, "graph")} had to be removed early. To keep more, raise the server's --retention-size.`;
 
 const byId = (page) => new Map(page.traces.map((graph) => [graph.trace_id, graph]));
 
