@@ -11,11 +11,11 @@ from collector.otlp.requests import TRACES
 from otel_bridge import ExecutionGraphExporter, ExecutionGraphLogProcessor
 from support.graphs import graphs_of
 from support.program import COMMAND, run, run_python
-from support.reference import CAPTURES, TOOLS, needs_reference
+from support.reference import CAPTURE_FOLDERS as FOLDERS
+from support.reference import TOOLS, needs_reference
 from support.sdk import sdk_logs, sdk_spans
 
 pytestmark = needs_reference
-FOLDERS = sorted(CAPTURES.glob("*/"))
 
 
 def bodies(folder):
@@ -36,10 +36,13 @@ def score(folders):
         r"(\d+) faults; retries found (\d+)/(\d+), false (\d+).*; wrong status (\d+)", done.stdout
     )
     assert counts, done.stdout + done.stderr
+    # Content, usage, secrets and ties.
+    assert all(right == wanted for right, wanted in re.findall(r"(\d+)/(\d+)", done.stdout[counts.end() :]))
     return map(int, counts.groups())
 
 
 def test_the_score():
+    assert len({folder.parent for folder in FOLDERS}) == 2
     # A few at a time, so that no run nears its timeout on a busy machine.
     scores = [score(FOLDERS[first : first + 10]) for first in range(0, len(FOLDERS), 10)]
     faults, found, true, false, wrong = map(sum, zip(*scores, strict=True))

@@ -12,7 +12,7 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 from collector.history import documents
 from collector.history.files import zstd
 from support.assembly import converted
-from support.otlp import log, request, span
+from support.otlp import TRACE_ID, log, request, span
 from support.program import COMMAND, environment, run
 from support.stored import as_lines, files_fixture, otlp_document  # noqa: F401
 

@@ -87,7 +87,7 @@ def test_jaeger_tag_types(files):
         ({"error": "true"}, "error"),
         ({"otel.status_code": "ERROR"}, "error"),
         ({"error": False}, "ok"),
-        ({"otel.status_code": "OK", "http.status_code": 500}, "ok"),
+        ({"otel.status_code": "OK", "http.status_code": 404}, "ok"),
     ],
 )
 def test_jaeger_status(files, written, status):

@@ -61,7 +61,7 @@ AT_ONCE = {"pause": 0.2}
         *((error, 1, 1, 1, 1) for error in ("ERROR: oops (SQLSTATE 40001)", "Error code: 529", "Throttled")),
         *((error, 0, 0, 0, 0) for error in (404, "NoSuchKey: gone", "Client error '404 Not Found'")),
         *((error, 1, 0, 0, 0) for error in (400, 409, 422, "violates unique constraint", "oops (23505)")),
-        ("the moon is wrong at https://busy.test/timeout", 1, 0, 1, 0),
+        ("a call with no response failed in transit, whatever this says", 1, 1, 1, 1),
     ],
 )
 def test_the_failure_decides(error, visible, hidden_at_once, hidden_after_a_pause, other_host):
@@ -69,6 +69,50 @@ def test_the_failure_decides(error, visible, hidden_at_once, hidden_after_a_paus
     assert attempts(call(POST, error), call(POST, **AT_ONCE)) == [0, hidden_at_once]
     assert attempts(call(POST, error), call(POST)) == [0, hidden_after_a_pause]
     assert attempts(call(GET, error), call(http("GET", host="b.test"))) == [0, other_host]
+
+
+def test_an_unknown_failure_needs_a_pause_or_a_visible_request():
+    error = "the moon is wrong at https://busy.test/timeout"
+    assert attempts(call(UPDATE, error), call(UPDATE, **AT_ONCE)) == [0, 0]
+    assert attempts(call(UPDATE, error), call(UPDATE)) == [0, 1]
+
+
+OK = {"status": {"code": 1}}
+ANSWERED = GET | {"http.response.status_code": 200}
+
+
+def test_a_503_is_a_failure_under_a_status_of_ok():
+    assert attempts(call(GET | {"http.response.status_code": 503}, **OK), call(ANSWERED, **OK)) == [0, 1]
+
+
+def test_a_call_that_was_abandoned_and_made_again():
+    graph = graph_of(*spans_of([call(GET), call(ANSWERED)]))
+    assert [(step["attempt"], step["status"]) for step in graph.steps.values()][1:] == [
+        (0, "error"),
+        (1, "ok"),
+    ]
+    assert attempts(call({"status.interrupted": True}, **OK), call({}, **OK)) == [0, 1]
+    assert attempts(call(GET), call(GET), call(GET, 503)) == [0, 0, 0], "only failures record a status here"
+    assert attempts(call(GET), call(ANSWERED, pause=-4)) == [0, 0], "it lost a race"
+
+
+def test_a_fresh_credential_after_a_401():
+    def get(query, error=None):
+        return call(http("GET", f"/a?{query}"), error)
+
+    assert attempts(get("id=1&access_token=old", 401), get("id=1&access_token=new")) == [0, 1]
+    assert attempts(get("id=1&access_token=old", 401), get("id=2&access_token=new")) == [0, 0]
+    assert attempts(get("id=1&access_token=old", 503), get("id=1&access_token=new")) == [0, 0]
+
+
+def test_a_new_version_after_a_conflict_and_a_fresh_read():
+    def update(item, version, error=None):
+        return [call(http("GET", f"/{item}"), name="get"), call(http("PUT", f"/{item}?v={version}"), error)]
+
+    assert attempts(*update(1, 4, 409), *update(1, 5)) == [0, 0, 0, 1]
+    assert attempts(*update(1, 4, 409), *update(2, 5)) == [0, 0, 0, 0]
+    assert attempts(*update(1, 4, 400), *update(1, 5)) == [0, 0, 0, 0]
+    assert attempts(*update(1, 4, 409), update(1, 5)[1]) == [0, 0, 0]
 
 
 def test_a_custom_span_with_no_attributes_hides_its_input():

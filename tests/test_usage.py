@@ -43,7 +43,60 @@ def response(**usage):
 )
 def test_model_and_usage_in_each_dialect(attributes):
     entry = graph_of(span(1, attributes=attributes)).entry("s1")
-    assert (entry["model"], entry["usage"]) == ("m", {"input_tokens": 30, "output_tokens": 4})
+    assert (entry["model"], entry["usage"]["input_tokens"], entry["usage"]["output_tokens"]) == ("m", 30, 4)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "usage"),
+    [
+        (
+            {"input_tokens": 12, "output_tokens": 3, "cache_read_tokens": 5, "cache_creation_tokens": 2},
+            {"input_tokens": 19, "output_tokens": 3, "cache_read_tokens": 5, "cache_write_tokens": 2},
+        ),
+        (
+            used(20, 100) | {"ai.usage.cachedInputTokens": 9000, "gen_ai.request.max_tokens": 500},
+            {"input_tokens": 9020, "output_tokens": 100, "cache_read_tokens": 9000},
+        ),
+        (
+            {"langfuse.observation.usage_details": '{"input":0,"input_modality_1":9,"output_audio":3}'},
+            {"input_tokens": 9, "output_tokens": 3},
+        ),
+        (used(10, 1) | {"gen_ai.usage.total_tokens": 20}, {"input_tokens": 10, "output_tokens": 10}),
+        ({"llm.token_count.total": 8}, {"input_tokens": 8, "output_tokens": 0}),
+        (
+            used(10, 1) | {"llm.cost.prompt": 0.2, "llm.cost.total": 0.25},
+            {"input_tokens": 10, "output_tokens": 1, "cost_usd": 0.25},
+        ),
+    ],
+)
+def test_counts_are_read_by_their_words_and_reconciled_with_the_total(attributes, usage):
+    graph = graph_of(span(1, attributes=attributes | {"gen_ai.request.model": "m"}))
+    assert graph.entry("s1")["usage"] == usage
+
+
+def test_other_tokens_and_usage_are_no_model_call():
+    assert counted(graph_of(span(1, attributes={"lexer.total_tokens": 80, "disk.usage.total": 5}))) == {}
+
+
+def test_an_unknown_framework_is_read_by_its_keys_endings():
+    reply = json.dumps(
+        {"replies": [{"meta": {"model": "m", "usage": {"prompt_tokens": 7, "completion_tokens": 2}}}]}
+    )
+    graph = graph_of(
+        span(1),
+        span(2, 1, attributes={"new.step.input": '{"q": "hi"}', "new.step.output": reply}),
+        span(3, 1, attributes={"new.step.input": reply, "new.step.output": reply, "new.tool.error": True}),
+    )
+    assert (graph.slot("s2", "input"), graph.slot("s2", "output")) == ({"q": "hi"}, json.loads(reply))
+    assert (counted(graph), graph.step("s3")["status"]) == ({"s2": (7, 2)}, "error")
+
+
+def test_messages_in_parts_are_preferred_to_a_printed_object():
+    parts = {"llm.input_messages.0.message.role": "user", "llm.input_messages.0.message.content": "hi"}
+    graph = graph_of(
+        span(1, attributes=parts | {"input.value": """{"messages": ["ChatMessage(role='user')"]}"""})
+    )
+    assert graph.slot("s1", "input") == [{"message": {"role": "user", "content": "hi"}}]
 
 
 def test_usage_in_an_event_or_a_log_record():

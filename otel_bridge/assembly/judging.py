@@ -25,6 +25,9 @@ class Judged(msgspec.Struct, gc=False):
     is_filtered: bool
     retry: Retry | None = None
     call: ModelCall | None = None
+    work_id: str = ""
+    # For `show --why`.
+    why: str = ""
 
 
 def judge(
@@ -63,9 +66,19 @@ def judge(
             if each.retry is None:
                 held_back.add(span.span_id)
                 continue
+        if rules.explains:
+            each.why = (each.retry and each.retry.match.why) or retries.near_miss(span)
+        each.work_id = retries.work_id(span)
         if calls and span.state == ENDED:
             each.call = calls.own_call(span)
         judged.append(each)
+    if retries.abandoned:
+        # A call that was given up shows that it failed only by being made again.
+        continued = {
+            each.retry.match.earlier.span_id for each in judged if each.retry and each.retry.match.earlier
+        }
+        for each in judged:
+            each.failed |= each.span.span_id in continued and each.span.span_id in retries.abandoned
     if calls:
         calls.remember_open_steps()
     return judged, deferred

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from otel_bridge.assembly.ledger import Call, Ledger, Node, step_key
 from otel_bridge.assembly.tree import Tree
-from otel_bridge.conventions.usage import CallReport, Usage
+from otel_bridge.conventions.tokens import Usage
+from otel_bridge.conventions.usage import CallReport
 from otel_bridge.records.canonical import well_formed
 from otel_bridge.records.paths import lineage
 from otel_bridge.spans import ENDED, Span

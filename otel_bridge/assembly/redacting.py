@@ -16,6 +16,7 @@ class Redacted(msgspec.Struct, gc=False):
     shape: Shape
     logs: Sequence[LogRecord]
     model: str | None
+    work_id: str
 
 
 def redact(positioned: list[Positioned], rules: Rules, counters: Counters) -> dict[str, Redacted]:
@@ -30,7 +31,13 @@ def redact(positioned: list[Positioned], rules: Rules, counters: Counters) -> di
             if span.attributes is not judged.span.attributes:
                 shape = rules.shapes[tuple(span.attributes)]
             model = redactor.attribute(report.model_key, report.model) if report and report.model else None
-            redacted[span.span_id] = Redacted(span, shape, judged.logs and redactor.logs(judged.logs), model)
+            work_id, reader = judged.work_id, rules.evidence
+            # An id that redaction takes out could be guessed from its digest.
+            if work_id and span.attributes is not judged.span.attributes and rules.settings.capture_content:
+                work_id *= work_id == reader.work_id(span, reader.clues[tuple(span.attributes)])
+            redacted[span.span_id] = Redacted(
+                span, shape, judged.logs and redactor.logs(judged.logs), model, work_id
+            )
         except Exception:
             counters.note_error()
     return redacted

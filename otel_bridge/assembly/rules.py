@@ -1,5 +1,7 @@
 """The user's settings, made ready to apply to spans."""
 
+from functools import cache
+
 from otel_bridge.conventions.shapes import Shapes
 from otel_bridge.redaction.redactor import Redactor
 from otel_bridge.retries.evidence import EvidenceReader
@@ -16,7 +18,8 @@ class Rules:
         self.explains = explains
         self.settings = settings
         self.shapes = Shapes(settings, RETRY_KEYS.union(settings.retry_counters))
-        self.evidence = EvidenceReader(settings, self.shapes)
+        by_default = cache(lambda: Redactor(GraphSettings()))
+        self.evidence = EvidenceReader(settings, self.shapes, lambda span: by_default().span(span))
         self.redactor = Redactor(settings)
         self.named = settings.named_rules()
         self.has_filters = bool(settings.filter_names or settings.filter_scopes)

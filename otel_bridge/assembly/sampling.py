@@ -9,6 +9,7 @@ from otel_bridge.assembly.shared_ids import CALLED
 from otel_bridge.assembly.tree import TOP, Tree
 from otel_bridge.conventions.sampling import PARTIAL, REASON, KeptFor, kept_by_chance
 from otel_bridge.records.kinds import STEP_CAP
+from otel_bridge.retries.work import is_redelivery
 from otel_bridge.settings import GraphSettings
 from otel_bridge.spans import ENDED, MISSING, Span
 
@@ -62,6 +63,8 @@ def _what_went_wrong(judged: list[Judged]) -> dict[str, KeptFor]:
     """By span id. A failure sorts before a retry."""
     wrong: dict[str, KeptFor] = {}
     for each in judged:
+        if each.work_id and is_redelivery(each.span):
+            wrong[each.span.span_id] = KeptFor.RETRY
         if retry := each.retry:
             if retry.match.earlier:
                 wrong.setdefault(retry.match.earlier.span_id, KeptFor.RETRY)

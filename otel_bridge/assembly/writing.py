@@ -14,7 +14,7 @@ from otel_bridge.assembly.tags import graph_tags
 from otel_bridge.assembly.times import LONGEST_US, sound
 from otel_bridge.conventions.entries import Entry, entries_of, span_entry
 from otel_bridge.conventions.slots import input_and_output
-from otel_bridge.conventions.status import error_of
+from otel_bridge.conventions.status import error_of, will_retry
 from otel_bridge.counters import Counters
 from otel_bridge.records.canonical import pick, quote
 from otel_bridge.records.kinds import Handle, Record, Slot, Step, StepOpen, Value, step_name, trace_open
@@ -139,11 +139,16 @@ def _add_notes(entry: Entry, positioned: Positioned, at: Attempt, redacted: Reda
         entry["retry_evidence"] = at.evidence_name
     if judged.retry and judged.retry.hidden:
         entry["hidden_retries"] = judged.retry.hidden
-    if rules.explains and judged.retry and judged.retry.match.why:
-        entry[WHY] = rules.redactor.text(judged.retry.match.why)
+    if rules.explains and judged.why:
+        entry[WHY] = rules.redactor.text(judged.why)
     elif rules.explains and at.number:
         entry[WHY] = f"{at.evidence_name}, judged while it was running"
     if judged.call and judged.call.report.usage:
-        entry["usage"] = judged.call.report.usage._asdict()
+        counts = enumerate(judged.call.report.usage._asdict().items())
+        entry["usage"] = {name: count for place, (name, count) in counts if count or place < 2}
+    if redacted.work_id:
+        entry["work_id"] = redacted.work_id
+    if judged.failed and will_retry(judged.span):
+        entry["will_retry"] = True
     if redacted.model:
         entry["model"] = redacted.model

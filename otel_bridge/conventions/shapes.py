@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from functools import partial
 
-from otel_bridge.conventions.dialects import DIALECTS
+from otel_bridge.conventions.dialects import ANY_INPUT, ANY_OUTPUT, DIALECTS
 from otel_bridge.conventions.dialects.dialect import Dialect, Source
 from otel_bridge.conventions.protocols import CIRCUMSTANCES, PROTOCOLS
 from otel_bridge.conventions.status import StatusReader
@@ -28,6 +28,8 @@ class Shape:
     ) -> None:
         self.input = _first_source(dialects, "input", keys)
         self.output = _first_source(dialects, "output", keys)
+        if not (self.input or self.output):
+            self.input, self.output = (_by_ending(ending, keys) for ending in (ANY_INPUT, ANY_OUTPUT))
         self.has_content = bool(self.input or self.output)
         protocols = [protocol for protocol in PROTOCOLS if any(map(protocol.marks.fullmatch, keys))]
         free = [key for key in self._unmoved(keys) if key not in no_input]
@@ -64,6 +66,11 @@ class Shapes(ByKeys[Shape]):
 
 def _first_source(dialects: Sequence[Dialect], slot: str, keys: Collection[str]) -> Source | None:
     return next(filter(None, (dialect.source(slot, keys) for dialect in dialects)), None)
+
+
+def _by_ending(ending: re.Pattern[str], keys: Collection[str]) -> Source | None:
+    names = sorted(filter(ending.fullmatch, keys))
+    return Dialect(input=(" + ".join(names),)).source("input", keys) if names else None
 
 
 def _matching(keys: Sequence[str], patterns: Sequence[re.Pattern[str]]) -> Source | None:

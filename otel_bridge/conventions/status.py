@@ -34,7 +34,12 @@ _TYPE_KEYS = ("error.type", "error.kind", "error.class", "error.name")
 _CODE_KEYS = ("db.response.status_code", "error.code", "rpc.jsonrpc.error_code", "response_flags")
 _MESSAGE_KEYS = ("error.message", "langfuse.observation.status_message")
 _RETRY_REASON = re.compile(r"\bretry[._]reason\Z")
+# With which a job asks to be run again.
+_RETRY_SIGNAL = re.compile(r"(?:[\w.]*\.)?Retry(?:Task|Job)?")
+_RETRY_STATE = re.compile(r"retry(?:ing)?", re.IGNORECASE)
+_MORE_TRIES = re.compile(r"(?:will_?retry|(?:retries|attempts)[._]?(?:left|remaining))\Z", re.IGNORECASE)
 _CLASS_IN_MESSAGE = re.compile(r"([\w.$]{0,200}(?:Error|Exception))[:(]")
+_CAUSE = re.compile(r"(?<![\w.])([\w.]*[A-Z]\w*)\(")
 _VAGUE_CLASS = re.compile(
     r"(?:builtins\.|java\.lang\.|System\.)?(?:Error|Exception)|_OTHER|\*(?:errors|fmt)\..*|-"
 )
@@ -83,15 +88,19 @@ _FAILURE_SIGNS: dict[str, Callable[[Any, int], bool]] = {
 }
 
 
+def _sign_by_ending(key: str) -> Callable[[Any, int], bool] | None:
+    if _RETRY_REASON.search(key):
+        return _asks_for_retry
+    return _one_of("true") if key.endswith((".error", ".is_error", ".isError", ".failed")) else None
+
+
 class StatusReader:
     """For the spans that have one set of attribute keys."""
 
     __slots__ = ("_rules", "_signs", "has_signs")
 
     def __init__(self, keys: Collection[str], rules: Sequence[StatusRule]) -> None:
-        signs = (
-            (key, _asks_for_retry if _RETRY_REASON.search(key) else _FAILURE_SIGNS.get(key)) for key in keys
-        )
+        signs = ((key, _FAILURE_SIGNS.get(key) or _sign_by_ending(key)) for key in keys)
         self._signs = tuple((key, sign) for key, sign in signs if sign)
         self._rules = rules
         self.has_signs = bool(self._signs)
@@ -100,7 +109,8 @@ class StatusReader:
         if self._rules and (rule := self.rule_for(span)):
             return rule.failed
         if span.status == OK:
-            return False
+            # Some instrumentations set it on everything.
+            return self.has_signs and _http_failed(http_status(span.attributes), SERVER)
         if span.status == ERROR or (span.events and _events_show_failure(span)):
             return not _is_control_flow(span)
         for key, means_failure in self._signs:
@@ -135,6 +145,17 @@ def _is_control_flow(span: Span) -> bool:
     return any(type(text) is str and _CONTROL_FLOW.match(text) for text in said)
 
 
+def will_retry(span: Span) -> bool:
+    """Whether a failed attempt says that another will follow."""
+    raised = [event.attributes.get("exception.type") for event in span.events]
+    return any(_RETRY_SIGNAL.fullmatch(str(name)) for name in raised) or any(
+        (_RETRY_REASON.search(key) and _asks_for_retry(value, span.kind))
+        or (key.endswith((".state", ".status", ".outcome")) and _RETRY_STATE.fullmatch(str(value)))
+        or (_MORE_TRIES.search(key) and (whole_number(value) or as_text(value).lower() == "true") > 0)
+        for key, value in span.attributes.items()
+    )
+
+
 def exception_of(span: Span, entries: Sequence[dict[str, Any]]) -> Attributes:
     """The last exception event; else the last exception log record; else the span's own attributes."""
     best, best_strength = span.attributes, (False, False)
@@ -163,6 +184,15 @@ def error_of(span: Span, entries: Sequence[dict[str, Any]]) -> dict[str, str]:
 def _error_class(span: Span, exception: Attributes) -> str:
     attributes = span.attributes
     raised = exception.get("exception.type")
+    if not raised or _RETRY_SIGNAL.fullmatch(str(raised)):
+        reasons = (
+            *map(attributes.get, filter(_RETRY_REASON.search, attributes)),
+            raised and exception.get("exception.message"),
+        )
+        if cause := next(
+            filter(None, (_CAUSE.search(str(reason)[:1000]) for reason in reasons if reason)), None
+        ):
+            return cause[1]
     if type(raised) is str and raised and not _VAGUE_CLASS.fullmatch(raised):
         return raised
     status, rpc = http_status(attributes), rpc_status(attributes)

@@ -4,7 +4,9 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from otel_bridge.records.canonical import parse, parse_structure, well_formed
+from otel_bridge.conventions.dialects import ANY_INPUT, ANY_OUTPUT
+from otel_bridge.conventions.tokens import Usage, flattened, is_count, usage_of
+from otel_bridge.records.canonical import dump, parse, parse_structure, well_formed
 from otel_bridge.spans import Attributes, LogRecord, Span
 
 # The model that answered comes before the one that was asked for.
@@ -14,13 +16,15 @@ _MODEL_KEYS = (
     *("gen_ai.request.model", "ai.model.id", "llm.request.model", "llm.model"),
 )
 _RESPONSE_ID_KEYS = ("gen_ai.response.id", "ai.response.id")
-# What follows one of these prefixes is the name of a count.
-_COUNT_PREFIXES = ("gen_ai.usage.", "ai.usage.", "llm.token_count.", "llm.usage.", "gen_ai.response.")
-_COUNT_KEY = re.compile("|".join(map(re.escape, _COUNT_PREFIXES)))
 # JSON that is a usage object, or a model's response with one inside.
 _JSON_KEYS = (
     *("langfuse.observation.usage_details", "mlflow.chat.tokenUsage", "llm.token.counts", "lk.llm_metrics"),
-    *("gcp.vertex.agent.llm_response", "response_data"),
+    *(
+        "gcp.vertex.agent.llm_response",
+        "response_data",
+        "langfuse.observation.cost_details",
+        "mlflow.llm.cost",
+    ),
 )
 # Keys that say what a span does. Each has the key that holds the response, if the span is a model call.
 _RESPONSE_KEYS_BY_KIND_KEY = {
@@ -38,23 +42,10 @@ _TOOL_KINDS = frozenset({"execute_tool", "tool", "tool_call", "ai.toolcall"})
 _AGENT_KINDS = frozenset({"invoke_agent", "create_agent", "invoke_workflow", "agent", "chain", "workflow"})
 _KEYS = frozenset({*_MODEL_KEYS, *_JSON_KEYS, *_RESPONSE_KEYS_BY_KIND_KEY})
 
+_OF_MODELS = ("gen_ai.", "ai.", "llm.", "langfuse.", "mlflow.")
 _USAGE_MEMBERS = ("usage", "usage_metadata", "usageMetadata", "token_usage")
 _MODEL_MEMBERS = ("model", "model_version", "modelVersion")
-# The names of counts, without case, separators and the words "token", "count" and "details".
-_NOISE = re.compile(r"[._]|tokens?|count|details")
-_INPUT, _OUTPUT = ("input", "prompt", ""), ("output", "completion", "candidates")
-_CACHE_READ = ("cachereadinput", "promptcacheread", "inputcacheread", "inputcached", "cachedinput")
-_CACHE_WRITE = ("cachecreationinput", "cachewriteinput", "promptcachewrite", "inputcachecreation")
-_REASONING = ("thoughts", "outputreasoning", "reasoningoutput", "completionreasoning", "reasoning")
-_DIGITS = re.compile(r"[0-9]{1,15}")
 _MAX_MODEL_CHARACTERS = 256
-
-
-class Usage(NamedTuple):
-    """Cached tokens are part of the input, and reasoning tokens of the output."""
-
-    input_tokens: int
-    output_tokens: int
 
 
 class CallReport(NamedTuple):
@@ -69,7 +60,7 @@ class CallReport(NamedTuple):
 
 
 def may_report(keys: Collection[str]) -> bool:
-    return not _KEYS.isdisjoint(keys) or any(map(_COUNT_KEY.match, keys))
+    return not _KEYS.isdisjoint(keys) or any(is_count(key) or ANY_OUTPUT.fullmatch(key) for key in keys)
 
 
 def report_of(span: Span, logs: Sequence[LogRecord], has_own_keys: bool) -> CallReport | None:
@@ -85,16 +76,28 @@ def report_of(span: Span, logs: Sequence[LogRecord], has_own_keys: bool) -> Call
         for key in _RESPONSE_KEYS_BY_KIND_KEY
         if key in attributes
     }
-    usage = _flat_usage(attributes)
+    counts = {key: attributes[key] for key in filter(is_count, attributes)}
+    usage = usage_of(counts)
     model_key = next((key for key in _MODEL_KEYS if _text(attributes.get(key))), "")
     model = _text(attributes.get(model_key)) if model_key else ""
     if not (usage and model):
         responses = [_RESPONSE_KEYS_BY_KIND_KEY[key] for key, kind in kinds.items() if kind in _MODEL_KINDS]
         for key in (*_JSON_KEYS, *responses, "request_data"):
             if key in attributes and isinstance(document := parse_structure(attributes[key]), dict):
-                usage = usage or _json_usage(document, is_usage=key in _JSON_KEYS)
+                inside = _first(document, _USAGE_MEMBERS) or (document if key in _JSON_KEYS else None)
+                counts = dict(flattened(inside, "cost" if "cost" in key else "usage")) | counts
                 if not model:
                     model, model_key = _text(_first(document, _MODEL_MEMBERS)), key
+        usage = usage or usage_of(counts)
+    if not (usage or kinds) and (replies := _new_replies(attributes)):
+        model, model_key = model or _text(_first(replies[-1], _MODEL_MEMBERS)), model_key or "model"
+        usages = [usage_of(dict(flattened(_first(reply, _USAGE_MEMBERS), "usage"))) for reply in replies]
+        usage = Usage(*map(sum, zip(*filter(None, usages), strict=True))) if any(usages) else None
+    # Tokens may also be a parser's or a rate limiter's, and usage a disk's.
+    if usage and not (
+        model or kinds or all(usage[:2]) or any(key.startswith(_OF_MODELS) for key in attributes)
+    ):
+        usage = None
     if not model and kinds.get("genkit:metadata:subtype") == "model":
         model, model_key = _text(attributes.get("genkit:name")), "genkit:name"
     is_tool = not _TOOL_KINDS.isdisjoint(kinds.values())
@@ -115,40 +118,23 @@ def _fields_of(span: Span, logs: Sequence[LogRecord]) -> Iterator[Attributes]:
             yield log.body
 
 
-def _flat_usage(attributes: Attributes) -> Usage | None:
-    keys = sorted(key for key in attributes if key.startswith(_COUNT_PREFIXES))
-    for prefix in _COUNT_PREFIXES if keys else ():
-        counts = {key.removeprefix(prefix): attributes[key] for key in keys if key.startswith(prefix)}
-        if usage := _usage(counts):
-            return usage
-    return None
+def _new_replies(attributes: Attributes) -> list[Attributes]:
+    """The objects with a usage in the span's output, less those that it only passes on from its input."""
 
+    def replies(value: Any) -> Iterator[Attributes]:
+        if type(value) is dict and type(_first(value, _USAGE_MEMBERS)) is dict:
+            yield value
+        elif type(value) in (dict, list):
+            for member in value.values() if type(value) is dict else value:
+                yield from replies(member)
 
-def _json_usage(document: Attributes, is_usage: bool) -> Usage | None:
-    counts = _first(document, _USAGE_MEMBERS) or (document if is_usage else None)
-    if not isinstance(counts, dict):
-        return None
-    # Anthropic's own usage object has no total, and leaves cached tokens out of its input.
-    is_anthropic = {"input_tokens", "cache_read_input_tokens"} <= counts.keys()
-    return _usage(counts, cache_is_apart=is_anthropic and "total_tokens" not in counts)
+    def under(pattern: re.Pattern[str]) -> list[Attributes]:
+        values = (attributes[key] for key in filter(pattern.fullmatch, attributes))
+        return list(replies([parse_structure(value) for value in values if "usage" in str(value)]))
 
-
-def _usage(written: Attributes, cache_is_apart: bool = False) -> Usage | None:
-    counts = {
-        _NOISE.sub("", name.lower()): int(value)
-        for name, value in written.items()
-        if type(value) in (int, str) and _DIGITS.fullmatch(str(value))
-    }
-    asked, answered, reasoning = (_first(counts, names) or 0 for names in (_INPUT, _OUTPUT, _REASONING))
-    cached = sum(_first(counts, names) or 0 for names in (_CACHE_READ, _CACHE_WRITE))
-    # Libraries differ in whether these parts are already included; the total, or a part that is
-    # larger than its whole, shows that they are not.
-    unexplained = counts.get("total", 0) - asked - answered
-    if cache_is_apart or cached > asked or unexplained in (cached, cached + reasoning):
-        asked += cached
-    if unexplained in (reasoning, cached + reasoning):
-        answered += reasoning
-    return Usage(asked, answered) if asked or answered else None
+    answered = under(ANY_OUTPUT)
+    given = {dump(_first(reply, _USAGE_MEMBERS)) for reply in under(ANY_INPUT)} if answered else ()
+    return [reply for reply in answered if dump(_first(reply, _USAGE_MEMBERS)) not in given]
 
 
 def _first(members: Attributes, names: Sequence[str]) -> Any:

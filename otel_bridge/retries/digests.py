@@ -44,6 +44,11 @@ def _digest(value: Any) -> bytes:
 _remembered_digest = lru_cache(maxsize=1024)(_digest)
 
 
+def first_difference(earlier: Digests, later: Digests) -> str | None:
+    """What only one of them has is no difference: a success often records more than a failure."""
+    return next((part for part, own in earlier.items() if later.get(part, own) != own), None)
+
+
 class AttributeDigests:
     """One digest for each of some keys. A flattened list, `name.0.x` and so on, has one for all its keys."""
 

@@ -1,24 +1,29 @@
 """Reads what one span says about retries. `matching.py` weighs it against its siblings."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, lru_cache, partial
 
 import msgspec
 
 from otel_bridge.conventions.codes import HTTP_STATUS_KEYS, as_text, http_status, whole_number
+from otel_bridge.conventions.conversations import turns_of
 from otel_bridge.conventions.dialects import genai
 from otel_bridge.conventions.entries import entries_of
 from otel_bridge.conventions.shapes import Shapes
-from otel_bridge.retries import retry_keys
-from otel_bridge.retries.digests import AttributeDigests, Digests, digest
-from otel_bridge.retries.failures import COULD_PASS, Failure, failure_by_code, failure_of
+from otel_bridge.records.canonical import dump, parse
+from otel_bridge.retries import reasks, retry_keys, work
+from otel_bridge.retries.digests import AttributeDigests, Digests, digest, first_difference
+from otel_bridge.retries.failures import COULD_PASS, Failure, failure_by_code, failure_of, lacks_http_response
 from otel_bridge.retries.identities import LIBRARIES
-from otel_bridge.retries.requests import CallKind, RequestReader, model_key
+from otel_bridge.retries.requests import OPERATION, CallKind, RequestReader, model_call_test, model_key
 from otel_bridge.retries.retry_keys import COUNTERS, TRY_NUMBER, AttemptCounter
 from otel_bridge.settings import GraphSettings
 from otel_bridge.span_rules import RetryRule
 from otel_bridge.spans import CONSUMER, ENDED, UNSET, Attributes, ByKeys, LogRecord, Span
 
+MODEL_CALL = "(model call)"
+_ABANDONED = re.compile(r"(?:^|[._])(?:interrupted|cancell?ed|abandoned|timed_?out)$")
 _WORDS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -46,6 +51,18 @@ class Evidence(msgspec.Struct, array_like=True, gc=False):
     failure: Failure = Failure.UNKNOWN
     try_number: int | None = None
     redelivers: bool = False
+    # Of a model call: its name without the model's, its prompt, and the prompt that it asks again.
+    call_name: str = ""
+    prompt: bytes = b""
+    asks_again: bytes = b""
+
+    def difference(self, later: "Evidence") -> str | None:
+        """The part of the request that is another."""
+        if self.prompt and later.prompt:
+            return None if self.prompt == later.prompt else "the prompt"
+        if self.call_name and later.call_name and self.call_name != later.call_name:
+            return "the name"
+        return first_difference(self.asked, later.asked)
 
 
 class Clues:
@@ -60,6 +77,10 @@ class Clues:
         self.has_retry_keys = not own_keys.isdisjoint(keys) or any(each.redelivers for each in self.libraries)
         self.has_counter = not COUNTERS.keys().isdisjoint(keys)
         self.has_http_status = any(key in keys for key in HTTP_STATUS_KEYS)
+        self.is_model_call = model_call_test(keys)
+        self.lacks_response = not self.has_http_status and lacks_http_response(keys)
+        self.abandon_keys = tuple(filter(_ABANDONED.search, keys))
+        self.may_name_work = self.has_retry_keys or any(map(work.REQUEST_KEY.fullmatch, keys))
         self._requests = requests
 
     @cached_property
@@ -69,7 +90,10 @@ class Clues:
 
 
 class EvidenceReader:
-    def __init__(self, settings: GraphSettings, shapes: Shapes) -> None:
+    def __init__(
+        self, settings: GraphSettings, shapes: Shapes, without_secrets: Callable[[Span], Span]
+    ) -> None:
+        self.without_secrets = without_secrets
         self._rules = settings.retry_rules
         self._counters = dict.fromkeys(settings.retry_counters, AttemptCounter()) | COUNTERS
         self._ignored = settings.retry_ignore_keys
@@ -110,8 +134,37 @@ class EvidenceReader:
 
     def call_name(self, span: Span) -> str:
         """The span's name without its model's, so that `chat large` can fail over to `chat small`."""
-        key = self.clues[tuple(span.attributes)].model_key
-        return span.name.replace(as_text(span.attributes[key]), "") if key else span.name
+        if key := self.clues[tuple(span.attributes)].model_key:
+            return span.name.replace(as_text(span.attributes[key]), "")
+        operation = f"{span.attributes.get(OPERATION)} "
+        return operation if span.name.startswith(operation) and self.is_model_call(span) else span.name
+
+    def is_model_call(self, span: Span) -> bool:
+        return self.clues[tuple(span.attributes)].is_model_call(span.attributes)
+
+    def shared_name(self, span: Span) -> str:
+        """What the attempts of one step have in common. Each provider's calls are named in another way."""
+        return MODEL_CALL if self.is_model_call(span) else self.call_name(span)
+
+    def names_in_ledgers(self, span: Span) -> tuple[str, ...]:
+        """Under which its earlier attempts are kept: in formats 1 and 2, and today."""
+        clues = self.clues[tuple(span.attributes)]
+        is_plain = not (clues.model_key or clues.is_model_call(span.attributes))
+        return (span.name,) if is_plain else (span.name, self.call_name(span), self.shared_name(span))
+
+    def may_ask_again(self, span: Span, logs: Sequence[LogRecord]) -> bool:
+        """Far cheaper than reading its messages."""
+        source = self._shapes[tuple(span.attributes)].input
+        latest = [span.attributes[key] for key in source.keys[-8:]] if source else []
+        said = (*latest, *(event.attributes for event in span.events[-3:]), *(log.body for log in logs[-3:]))
+        return any(reasks.may_complain(str(each)) for each in said)
+
+    def work_id(self, span: Span, clues: Clues) -> str:
+        if not (clues.may_name_work or span.kind == CONSUMER or self._rules):
+            return ""
+        said = Evidence({}, False)
+        self._read_users_word(span, said)
+        return "" if said.retryable is False else work.work_id(span, said.user_key)
 
     def read(self, span: Span, logs: Sequence[LogRecord], failed: bool) -> Evidence:
         entries = entries_of(span, logs) if span.events or logs else ()
@@ -127,6 +180,12 @@ class EvidenceReader:
             target=request.target,
             failure=failure_of(span, entries) if failed else Failure.UNKNOWN,
         )
+        if request.kind is CallKind.MODEL:
+            source = self._shapes[tuple(attributes)].input
+            turns = list(turns_of(parse(dump(source.read(attributes)).decode()))) if source else []
+            evidence.call_name = digest(self.call_name(span)).hex()
+            evidence.prompt, evidence.asks_again = reasks.prompt_of(turns), reasks.prompt_asked_again(turns)
+            evidence.target.setdefault("model", digest(span.name))
         if clues.has_retry_keys or self._rules:
             self._read_users_word(span, evidence)
             self._read_counters(attributes, evidence)

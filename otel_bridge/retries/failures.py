@@ -2,12 +2,13 @@
 
 import enum
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from otel_bridge.conventions.codes import as_text, grpc_name, http_status, rpc_status, whole_number
+from otel_bridge.conventions.entries import entries_of
 from otel_bridge.conventions.status import error_of
-from otel_bridge.spans import Attributes, Span
+from otel_bridge.spans import CLIENT, Attributes, Span
 
 
 class Failure(enum.StrEnum):
@@ -79,6 +80,10 @@ _WORDS = (
     (Failure.CREDENTIALS, _words("unauthenticated|unauthorized|authentication|noauth")),
     (Failure.ANSWER, _words("not found|no such|does not exist|no rows|no documents|enoent")),
 )
+_CONFLICT = _words(
+    r"\b4(?:09|12)\b|conflict|precondition|condition(?:al)? (?:check|not)|optimistic|stale|mismatch|watch",
+    "transaction failed|concurrent|aborted|serializ",
+)
 _HTTP_CODE_IN_TEXT = re.compile(r"(?:^|(?:code|status|http|error)\W{1,3})([45]\d\d)\b(?![.:]\d)")
 # The words of a host or a path say nothing of the failure.
 _URL = re.compile(r"://\S+")
@@ -87,6 +92,18 @@ _MESSAGE_CHARACTERS = 300
 
 def failure_by_code(attributes: Attributes) -> Failure | None:
     return _by_http_status(http_status(attributes)) or _BY_CODE.get(rpc_status(attributes))
+
+
+def lacks_http_response(keys: Collection[str]) -> bool:
+    return ("http.request.method" in keys or "http.method" in keys) and not any(
+        "status_code" in key for key in keys
+    )
+
+
+def is_conflict(span: Span) -> bool:
+    """Whether the failure says that what the caller had read has changed since."""
+    said = span.status_message, error_of(span, entries_of(span, ())), http_status(span.attributes)
+    return _CONFLICT.search(str(said).lower()) is not None
 
 
 def failure_of(span: Span, entries: Sequence[dict[str, Any]]) -> Failure:
@@ -106,7 +123,7 @@ def failure_of(span: Span, entries: Sequence[dict[str, Any]]) -> Failure:
         or (None if error["type"].isdecimal() else _BY_CODE.get(grpc_name(error["type"])))
         or ((code := _HTTP_CODE_IN_TEXT.search(text)) and _by_http_status(int(code[1])))
         or _by_words(_WORDS, text)
-        or Failure.UNKNOWN
+        or (Failure.TRANSIENT if span.kind == CLIENT and lacks_http_response(attributes) else Failure.UNKNOWN)
     )
 
 

@@ -62,11 +62,14 @@ def message_ids(span: Span) -> Attributes:
     }
 
 
+def scope_of(span: Span) -> Attributes:
+    return {key: value for key, value in span.attributes.items() if _MESSAGE_SCOPE.fullmatch(key)}
+
+
 def _message(span: Span) -> Any:
     if span.kind != CONSUMER or not (ids := message_ids(span)):
         return None
-    scope = {key: value for key, value in span.attributes.items() if _MESSAGE_SCOPE.fullmatch(key)}
-    return [ids, scope, span.origin.service]
+    return [ids, scope_of(span), span.origin.service]
 
 
 # The first that finds an id applies.

@@ -10,16 +10,18 @@ from msgspec.structs import replace
 
 from otel_bridge.retries import candidates, retry_keys
 from otel_bridge.retries.candidates import Candidate, Candidates
-from otel_bridge.retries.digests import Digests, digest
+from otel_bridge.retries.corrections import correction
+from otel_bridge.retries.digests import Digests, digest, first_difference
 from otel_bridge.retries.evidence import Evidence
+from otel_bridge.retries.failures import Failure
 from otel_bridge.retries.identities import message_ids
 from otel_bridge.retries.observation import observe
-from otel_bridge.retries.relatives import Relatives, first_difference
+from otel_bridge.retries.relatives import Relatives
 from otel_bridge.retries.requests import CallKind
 from otel_bridge.retries.run_shape import RunShape, ended_before, ran_beside_same_call
 from otel_bridge.spans import CONSUMER, ENDED, PRODUCER, RUNNING, Attempt, Span
 
-OBSERVATION = "observation"
+OBSERVATION, REASK = "observation", "reask"
 # The key of the span entry that `show --why` reads. It is in no record that is sent.
 WHY = "retry_why"
 # Between a tool call that asks for a retry and that retry, the model has a turn.
@@ -93,6 +95,7 @@ class RetryMatcher:
             match = (
                 self._by_counter(recent, span, evidence)
                 or _by_request(recent, span)
+                or self._by_complaint(recent, span, evidence)
                 or self._by_redelivery(recent, span)
                 or self._by_observation(recent, span, evidence)
             )
@@ -111,7 +114,11 @@ class RetryMatcher:
         elif sender := self._sole_sender(span):
             candidate.is_sole_message, candidate.message_id = True, _message_id(sender)
         may_continue = (
-            evidence.user_key or evidence.redelivers or evidence.is_redirect or evidence.counter_key
+            evidence.user_key
+            or evidence.redelivers
+            or evidence.is_redirect
+            or evidence.counter_key
+            or evidence.prompt
         )
         if failed:
             candidate.crowded = ran_beside_same_call(span, self._relatives)
@@ -131,9 +138,8 @@ class RetryMatcher:
         return span
 
     def _key(self, span: Span, evidence: Evidence) -> str:
-        key = candidates.key_of(span, span.name, evidence)
-        # Format 1 kept the model's name in the key.
-        return key if key in self._known else candidates.key_of(span, self._reader.call_name(span), evidence)
+        keys = [candidates.key_of(span, name, evidence) for name in self._reader.names_in_ledgers(span)]
+        return next((key for key in keys if candidates.has_any(self._known, key)), keys[-1])
 
     def _asked_like(self, candidate: Candidate, span: Span) -> Digests:
         """The span's request, in the form that the candidate's has."""
@@ -142,7 +148,20 @@ class RetryMatcher:
         return self._relatives.evidence(span).asked
 
     def _difference(self, candidate: Candidate, span: Span) -> str | None:
-        return first_difference(candidate.evidence.asked, self._asked_like(candidate, span))
+        if candidate.evidence.kind is None:
+            return first_difference(candidate.evidence.asked, self._asked_like(candidate, span))
+        return candidate.evidence.difference(self._relatives.evidence(span))
+
+    def _by_complaint(self, recent: list[Candidate], span: Span, evidence: Evidence) -> Match | None:
+        for candidate in reversed(recent) if evidence.asks_again else ():
+            # A re-ask that failed, and is simply made again, is left to observation.
+            if candidate.failed and candidate.evidence.prompt == evidence.prompt:
+                break
+            if candidate.evidence.prompt == evidence.asks_again and ended_before(candidate, span):
+                if RunShape(candidate, span, self._relatives).has_between(CallKind.TOOL):
+                    return Match(why="a tool ran in between, so the last message is its result")
+                return Match(candidate, REASK, "the same messages, with the answer and a complaint about it")
+        return None
 
     def _by_identity(self, recent: list[Candidate], span: Span, evidence: Evidence) -> Match:
         for candidate in reversed(recent):
@@ -204,6 +223,11 @@ class RetryMatcher:
         failed = [c for c in recent if c.failed and not c.evidence.never_observed]
         ended = [c for c in failed if ended_before(c, span)]
         alike = [c for c in ended if self._difference(c, span) is None]
+        for candidate in ended[-1:] if self._observes else ():
+            if (not alike or candidate.evidence.failure is Failure.PERMANENT) and (
+                changed := correction(candidate, span, self._relatives)
+            ):
+                return Match(candidate, OBSERVATION, f"the same request with {changed}")
         if not alike:
             if ended:
                 part = self._reader.source_of(self._difference(ended[-1], span) or "", span)

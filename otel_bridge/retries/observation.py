@@ -6,9 +6,9 @@ The rules are tried in order, and the first that applies decides.
 from typing import NamedTuple
 
 from otel_bridge.retries.candidates import Candidate
+from otel_bridge.retries.digests import first_difference
 from otel_bridge.retries.evidence import Evidence
 from otel_bridge.retries.failures import COULD_PASS, Failure
-from otel_bridge.retries.relatives import first_difference
 from otel_bridge.retries.requests import CallKind
 from otel_bridge.retries.retry_keys import HTTP_RESEND_COUNTERS
 from otel_bridge.retries.run_shape import PAUSE_NS, RunShape
@@ -65,9 +65,11 @@ def _by_parent(run: RunShape) -> Observed | None:
 
 def _by_failure(earlier: Evidence, later: Evidence, run: RunShape) -> Observed | None:
     failure = earlier.failure
-    if failure is Failure.ANSWER:
+    if failure is Failure.ANSWER and not (earlier.prompt and later.prompt):
         return Observed(False, "'not found' is an answer, so this is a check or polling")
-    if failure not in COULD_PASS and (part := first_difference(earlier.target, later.target)):
+    # Whatever a model fails with, the same prompt to another model is a failover.
+    may_fail_over = failure in COULD_PASS or (earlier.prompt and later.prompt)
+    if not may_fail_over and (part := first_difference(earlier.target, later.target)):
         return Observed(False, f"{part} differs, and {_FAILURES[failure]} is no reason for a failover", True)
     if failure is Failure.PERMANENT and _is_hidden(earlier, later):
         return Observed(
@@ -92,11 +94,11 @@ def _by_other_work(earlier: Evidence, later: Evidence, run: RunShape) -> Observe
     """Where the input is not recorded, the calls around and inside may show that it differs."""
     if not _is_hidden(earlier, later):
         return None
-    if later.kind is CallKind.TOOL and run.a_model_ran_between():
+    if later.kind is CallKind.TOOL and run.has_between(CallKind.MODEL):
         return Observed(False, "the arguments are not recorded, and a model chose them anew")
     if run.has_moved_on():
         return Observed(False, "the input is not recorded, and the calls in between moved on to other work")
-    if run.related_calls_differ():
+    if not first_difference(earlier.target, later.target) and run.related_calls_differ():
         return Observed(
             False, "the input is not recorded, and the calls inside or around the two differ", True
         )

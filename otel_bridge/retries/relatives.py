@@ -5,22 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from otel_bridge.conventions.entries import entries_of
-from otel_bridge.retries.digests import Digests
 from otel_bridge.retries.evidence import Evidence, EvidenceReader
 from otel_bridge.retries.failures import Failure, failure_of
 from otel_bridge.spans import MISSING, LogRecord, Span
 
 # How far we look from one span, so that its cost does not grow with its trace.
 _REACH = 32
-
-
-def first_difference(earlier: Digests, later: Digests) -> str | None:
-    """What only one of them has is no difference: a success often records more than a failure."""
-    if earlier != later:
-        for part, digest in earlier.items():
-            if later.get(part, digest) != digest:
-                return part
-    return None
 
 
 class Relatives:
@@ -61,9 +51,9 @@ class Relatives:
 
     def are_same_call(self, one: Span, other: Span) -> bool:
         """Whether they asked the same, of any host or model."""
-        if one.name != other.name and self.reader.call_name(one) != self.reader.call_name(other):
+        if one.name != other.name and self.reader.shared_name(one) != self.reader.shared_name(other):
             return False
-        return first_difference(self.evidence(one).asked, self.evidence(other).asked) is None
+        return self.evidence(one).difference(self.evidence(other)) is None
 
     def before(self, span: Span) -> list[Span]:
         """The nearest siblings that began before it, in start order."""

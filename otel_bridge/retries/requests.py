@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from otel_bridge.conventions.codes import as_text
+from otel_bridge.conventions.dialects import ANY_OUTPUT
 from otel_bridge.conventions.dialects.dialect import Dialect
 from otel_bridge.conventions.protocols import CIRCUMSTANCES, DATABASE, HTTP, MESSAGING, RPC, keys_like
 from otel_bridge.records.canonical import parse_structure, pick
@@ -76,7 +77,7 @@ _TARGET = """
     server.port  net.peer.port
     gen_ai.request.model  llm.request.model_name  ai.model.id  langfuse.observation.model.name
 """
-MODEL = "gen_ai.request.model"
+MODEL, OPERATION = "gen_ai.request.model", "gen_ai.operation.name"
 _URL_KEYS = ("url.full", "http.url", "http.target", "url.path", "http.path")
 _URL = re.compile(r"(?:[\w+.-]+://(?:[^/?#@]*@)?(?P<host>[^/?#]*))?(?P<path>[^?#]*)\??(?P<query>[^#]*)")
 _ARGUMENT_PREFIXES = ("db.query.parameter.", "db.operation.parameter.", "param.", "args.")
@@ -132,6 +133,15 @@ def model_key(keys: Collection[str]) -> str | None:
     return _sources(_TARGET, keys).get(MODEL)
 
 
+def model_call_test(keys: Collection[str]) -> Callable[[Attributes], bool]:
+    """Whether a span with these keys calls a model. An agent's span may name a model too."""
+    if any(map(_TOOL_MARKS.fullmatch, keys)):
+        return lambda _: False
+    if any(map(_MODEL_MARKS.fullmatch, keys)):
+        return lambda attributes: not _FRAMEWORK_OPERATION.search(str(attributes.get(OPERATION)))
+    return lambda attributes: attributes.get(OPERATION) in ("chat", "text_completion", "generate_content")
+
+
 class RequestReader:
     """For the spans that have one set of attribute keys."""
 
@@ -144,13 +154,18 @@ class RequestReader:
         if messages := [key for key in keys if key.startswith("llm.input_messages.")]:
             self._content_keys = dict.fromkeys(messages)  # `input.value` repeats them, among other things.
         self._kind = _kind_of(all_keys, bool(_content_keys("input", all_keys, dialects)))
+        self._is_model_call = model_call_test(all_keys)
         self._is_messaging = any(map(MESSAGING.marks.fullmatch, keys))
         self._asked, self._target = _sources(_ASKED, keys), _sources(_TARGET, keys)
         self._url_key = next((key for key in _URL_KEYS if key in keys), None)
         self._has_query = "url.query" in keys
         self._arguments = tuple(key for key in keys if key.startswith(_ARGUMENT_PREFIXES))
         outputs = _content_keys("output", keys, dialects)
-        self._custom_keys = [key for key in keys if key not in outputs and not _is_incidental(key)]
+        self._custom_keys = [
+            key
+            for key in keys
+            if not (key in outputs or ANY_OUTPUT.fullmatch(key)) and not is_incidental(key)
+        ]
         self._digests = AttributeDigests(
             self._custom_keys if self._kind is CallKind.CUSTOM else self._content_keys
         )
@@ -202,11 +217,8 @@ class RequestReader:
         content = {key: _steady_content(attributes[key]) for key in self._content_keys}
         asked |= self._digests.read(content, span.start_ns)
 
-        kind = self._kind
-        if kind is CallKind.MODEL and _FRAMEWORK_OPERATION.search(
-            str(attributes.get("gen_ai.operation.name"))
-        ):
-            kind = CallKind.FRAMEWORK
+        kind: CallKind = CallKind.FRAMEWORK if self._kind is CallKind.MODEL else self._kind
+        kind = CallKind.MODEL if self._is_model_call(attributes) else kind
         is_whole = bool(self._arguments) or _is_whole(parts) or any(map(_is_content, content.items()))
         return Request(kind, asked, {part: digest(value) for part, value in target.items()}, is_whole)
 
@@ -229,7 +241,7 @@ def _content_keys(slot: str, keys: Collection[str], dialects: Sequence[Dialect])
     return {key: None for source in sources if source for key in source.keys}
 
 
-def _is_incidental(key: str) -> bool:
+def is_incidental(key: str) -> bool:
     if key.startswith(_ARGUMENT_PREFIXES):
         return False
     return bool(CIRCUMSTANCES.fullmatch(key) or _INCIDENTAL.fullmatch(key) or _OUTCOME_WORD.search(key))

@@ -98,8 +98,21 @@ class RunShape:
                 return True
         return False
 
-    def a_model_ran_between(self) -> bool:
-        return any(self._relatives.evidence(other).kind is CallKind.MODEL for other in self.between)
+    def has_read_again(self) -> bool:
+        """Whether the last call before the failure, with all of its request on record, was made again."""
+        relatives = self._relatives
+        before = relatives.before(self._failed_span)[-3:] if self._failed_span else []
+        reads = [each for each in before if each.name != self._span.name or not self._is_like_failed(each)]
+        visible = [each for each in reads if not relatives.evidence(each).hides_input][-1:]
+        return any(relatives.are_same_call(read, other) for read in visible for other in self.between)
+
+    def _is_like_failed(self, span: Span) -> bool:
+        return not self._earlier.evidence.difference(self._relatives.evidence(span))
+
+    def has_between(self, kind: CallKind) -> bool:
+        """Also inside a span in between, such as one for all of a turn's tools."""
+        calls = (call for other in self.between for call in (other, *self._relatives.calls_in(other)))
+        return any(self._relatives.evidence(call).kind is kind for call in calls)
 
     def related_calls_differ(self) -> bool:
         """Whether both spans have related calls of one name, and none of those asked the same."""

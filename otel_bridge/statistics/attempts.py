@@ -5,7 +5,7 @@ from operator import attrgetter
 
 import msgspec
 
-from otel_bridge.conventions.usage import Usage
+from otel_bridge.conventions.tokens import Usage
 from otel_bridge.records.paths import ORDINAL_DIGITS
 from otel_bridge.statistics.operations import Operation
 

@@ -87,7 +87,7 @@ def _add_outcome(counts: Counts, attempt: PlacedAttempt, weight: float, *, is_wa
     if usage := attempt.usage:
         counts.input_tokens += weight * usage.input_tokens
         counts.output_tokens += weight * usage.output_tokens
-        counts.wasted_tokens += weight * sum(usage) * is_wasted
+        counts.wasted_tokens += weight * usage.tokens * is_wasted
 
 
 def _add_ending(counts: Counts, last: PlacedAttempt, weight: float) -> None:

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from msgspec import UnsetType
 
-from otel_bridge.conventions.usage import Usage
+from otel_bridge.conventions.tokens import Usage
 from otel_bridge.records.kinds import Slot
 from otel_bridge.statistics.attempts import PlacedAttempt
 from otel_bridge.statistics.operations import BARE_NAMES, operation_of

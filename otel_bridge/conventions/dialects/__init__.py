@@ -1,5 +1,7 @@
 """Where each instrumentation keeps a call's input and output. The first with content fills a slot."""
 
+import re
+
 from otel_bridge.conventions.dialects import genai, logfire
 from otel_bridge.conventions.dialects.dialect import Dialect
 
@@ -63,6 +65,12 @@ GENAI_VARIANTS = Dialect(
         "gen_ai.tool.output",
         "gen_ai.tool.result",
     ),
+)
+
+# For a framework that has no row here: its keys' last words. Counts of tokens end in them too.
+ANY_INPUT, ANY_OUTPUT = (
+    re.compile(rf"(?!.*(?:usage|token|cost|price|size|count))(?:.*\.)?{word}(?:s|_data)?")
+    for word in ("input", "output")
 )
 
 DIALECTS = (

@@ -15,21 +15,11 @@ _INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
 _MAX_KEY_PARTS = 24
 # None would leave the slot absent.
 _NULL = msgspec.Raw(b"null")
-# What libraries write where there is no content. The last two are LlamaIndex's answer of tool calls.
-_BLANKS: tuple[Any, ...] = (
-    "",
-    None,
-    "null",
-    "None",
-    '""',
-    "{}",
-    "[]",
-    [],
-    {},
-    "assistant: ",
-    "assistant: None",
-)
+# What libraries write where there is no content.
+_BLANKS: tuple[Any, ...] = ("", None, "null", "None", '""', "{}", "[]", [], {})
 _LONGEST_BLANK = max(len(blank or "") for blank in _BLANKS)
+# A message as Python prints it is a poor copy of one that the span also has in parts.
+_PRINTED = re.compile(r"assistant: |.{0,200}?[A-Z]\w*(?:Message|Response|Completion)\w*\(\w+=")
 _LABELS = (".role", ".finish_reason")
 
 
@@ -70,8 +60,11 @@ class Source(NamedTuple):
     is_content: bool = False
 
     def is_blank(self, attributes: Attributes) -> bool:
-        for key in self.keys:  # noqa: SIM110 - A generator costs several times as much, for every LLM span.
-            if not (is_blank(attributes[key]) or key.endswith(_LABELS)):
+        for key in self.keys:
+            value = attributes[key]
+            if not (
+                is_blank(value) or key.endswith(_LABELS) or (type(value) is str and _PRINTED.match(value))
+            ):
                 return False
         return True
 
