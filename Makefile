@@ -23,7 +23,7 @@ test: .venv/with-test
 test-install: .venv/with-test
 	TEST_INSTALL=1 $(BIN)/pytest tests/test_main_job.py tests/test_library_install.py
 
-test-interop: .venv/with-test .tools/otelcol .tools/node/installed .tools/java/App.class
+test-interop: .venv/with-test .tools/otelcol .tools/node/installed .tools/java/App.class .tools/prometheus/installed
 	$(PYTEST_WITH_TOOLS) tests/interop $(ARGS)
 
 # Drives the viewer in the chromium on PATH.

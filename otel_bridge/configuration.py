@@ -134,9 +134,9 @@ def switch(written: Any) -> bool:
 
 def one_of(*choices: str) -> Parser:
     def parse_choice(written: Any) -> str:
-        if written not in choices:
+        if (word := str(written).strip().lower()) not in choices:
             raise ValueError("expected " + " or ".join(choices))
-        return str(written)
+        return word
 
     return parse_choice
 
@@ -144,6 +144,15 @@ def one_of(*choices: str) -> Parser:
 def text(written: Any) -> str:
     if not isinstance(written, str) or not written:
         raise ValueError("expected text")
+    return written
+
+
+def table_of(written: Any) -> Mapping[str, Any]:
+    """A table, or the same as text: `name=charge*,retryable=false`."""
+    if isinstance(written, str):
+        return dict(part.strip().partition("=")[::2] for part in re.split(r",(?= *\w+=)", written))
+    if not isinstance(written, Mapping):
+        raise ValueError("expected a table")
     return written
 
 

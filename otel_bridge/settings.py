@@ -13,6 +13,7 @@ from otel_bridge.configuration import (
     duration,
     existing_file,
     one_of,
+    path,
     setting,
     share,
     size,
@@ -43,6 +44,13 @@ def url(written: Any) -> httpx.URL:
     if not usable or (parsed.port or 0) > 65535:
         raise ValueError("expected a URL such as https://graphs.example.com")
     return parsed
+
+
+def destination(written: Any) -> httpx.URL:
+    scheme, _, name = text(written).strip().partition(":")
+    if scheme.lower() != "file" or not name:
+        return url(written)
+    return httpx.URL(path(name.removeprefix("//")).absolute().as_uri())
 
 
 def header(written: Any) -> tuple[str, str]:
@@ -109,7 +117,9 @@ class WaitSettings:
 @dataclass(frozen=True)
 class DeliverySettings:
     # URLs may hold credentials, so they are never echoed.
-    endpoint: httpx.URL | None = setting(None, url, "the backend's base URL", secret=True)
+    endpoint: httpx.URL | None = setting(
+        None, destination, "the backend's base URL, or file:PATH", secret=True
+    )
     api_key: str | None = setting(None, token, "sent as a bearer token", secret=True)
     api_key_file: Path | None = setting(None, existing_file, "a file with the key, read for each request")
     headers: tuple[tuple[str, str], ...] = setting(

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from otel_bridge.configuration import one_of, switch, text
+from otel_bridge.configuration import one_of, switch, table_of, text
 from otel_bridge.records.canonical import dump
 from otel_bridge.spans import Span
 
@@ -63,17 +63,14 @@ def status_rule(written: Any) -> StatusRule:
 
 
 def _table(written: Any, *own_keys: str) -> Mapping[str, Any]:
-    """A table, or the same as text: `name=charge*,retryable=false`."""
-    if isinstance(written, str):
-        written = dict(part.strip().partition("=")[::2] for part in re.split(r",(?= *\w+=)", written))
-    known = ("name", "attribute", "value", *own_keys)
-    if not isinstance(written, Mapping) or not written.keys() <= set(known):
+    table, known = table_of(written), ("name", "attribute", "value", *own_keys)
+    if not table.keys() <= set(known):
         raise ValueError("expected a table with the keys " + ", ".join(known))
-    if "name" not in written and "attribute" not in written:
+    if "name" not in table and "attribute" not in table:
         raise ValueError("a rule needs a name or an attribute")
-    if "value" in written and "attribute" not in written:
+    if "value" in table and "attribute" not in table:
         raise ValueError("value needs an attribute")
-    return written
+    return table
 
 
 def _selector(table: Mapping[str, Any]) -> dict[str, Any]:

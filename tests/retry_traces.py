@@ -4,6 +4,7 @@ import json
 import random
 import re
 from collections import Counter, defaultdict
+from datetime import datetime
 from itertools import count
 from urllib.parse import urlsplit
 
@@ -14,8 +15,8 @@ from otel_bridge.settings import GraphSettings
 from support.otlp import request, span
 
 KEYS = (
-    *("steps", "attempts", "failed_attempts", "retried", "recovered", "gave_up", "wasted_us"),
-    *("input_tokens", "output_tokens", "wasted_tokens"),
+    *("steps", "attempts", "failed_attempts", "retried", "recovered", "gave_up", "pending", "wasted_us"),
+    *("input_tokens", "output_tokens", "wasted_tokens", "hidden_retries"),
 )
 
 
@@ -28,7 +29,7 @@ class Trace:
 
     def retry(self, name, outcomes, parent=1, pause=50, inside=lambda parent: None, attributes=None):
         """An outcome is an error class, or None for a success. `inside` adds an attempt's children."""
-        key = {"otel_bridge.retry_key": f"call {next(self._ids)}"}
+        key = {"otel_bridge.retry_key": f"call {self.number} {next(self._ids)}"}
         for position, error in enumerate(outcomes):
             self.now += pause if position else 1
             number, start = next(self._ids), self.now
@@ -50,7 +51,7 @@ class Trace:
         return [span(1, 0, "run", self.start, self.now + 1, trace=self.number), *self._spans]
 
 
-def random_spans(seed, traces=40, apart_ms=97_000):
+def random_spans(seed, traces=40, apart_ms=97_000, lost=1):
     draw = random.Random(seed)
 
     def calls(trace, parent, depth):
@@ -70,7 +71,7 @@ def random_spans(seed, traces=40, apart_ms=97_000):
     spans = []
     for number in range(1, traces + 1):
         calls(trace := Trace(number, number * apart_ms), 1, 0)
-        spans += [each for each in trace.spans() if draw.randrange(30)]  # Some never arrive.
+        spans += [each for each in trace.spans() if draw.randrange(30) >= lost]  # Some never arrive.
     return spans
 
 
@@ -87,63 +88,119 @@ def counted(http, **query):
     return reply
 
 
-def independent_count(graphs):
-    """Totals, and counts by service and name."""
+class _Try:
+    def __init__(self, graph, record):
+        self.graph, self.record, self.entry, self.path = graph, record, graph.entry(record), record["path"]
+        zero = round(datetime.fromisoformat(graph.opening["started_at"]).timestamp() * 1000) * 1000
+        self.start = zero + record["started_us"]
+        self.end, self.failed = self.start + record["duration_us"], record["status"] == "error"
+        self.tokens = sum(
+            self.entry.get("usage", {}).get(f"{side}_tokens", 0) for side in ("input", "output")
+        )
+        said = self.entry["attributes"]
+        self.is_tool = (
+            record["name"].startswith("execute_tool") or said.get("openinference.span.kind") == "TOOL"
+        )
+        self.is_tool |= "gen_ai.tool.name" in said or "ai.toolCall.name" in said
+
+
+def independent_count(graphs, *, joins=True):
+    """Totals, and counts by service and name. With `joins`, a work id makes one step across graphs."""
+    tries = [_Try(graph, record) for graph in graphs.values() for _, record in sorted(graph.steps.items())]
+    at_path, steps = defaultdict(list), defaultdict(list)
+    for each in tries:
+        at_path[each.graph.id, each.path].append(each)
+    for each in tries:
+        ancestors = (
+            at_path.get((each.graph.id, each.path[:end])) for end in range(len(each.path) - 4, 0, -4)
+        )
+        above, first = next(filter(None, ancestors), []), at_path[each.graph.id, each.path][0]
+        parents = [a for a in above if a.entry["span_id"] == first.entry["parent_span_id"]]
+        each.under = (parents or [a for a in above if a.start <= first.start][-1:] or above or [None])[0]
+        each.in_work = bool(each.under and (each.under.in_work or each.under.entry.get("work_id")))
+        work = joins and not each.in_work and first.entry.get("work_id")
+        sharing = {other.graph.id for other in tries if other.entry.get("work_id") == work} if work else ()
+        each.step = steps[work if len(sharing) > 1 else (each.graph.id, each.path)]
+        each.step.append(each)
+    for step in steps.values():
+        step.sort(key=lambda each: (each.start, each.record["attempt"]))
+        won = min((each.end for each in step if not each.failed), default=-1)
+        for each in step:
+            each.lost = each.start + 1000 < won <= each.end and (each.failed or each.end > won)
+
     totals, operations = Counter(), defaultdict(Counter)
-    for graph in graphs.values():
-        steps = defaultdict(list)
-        for (path, _), record in sorted(graph.steps.items()):
-            steps[path].append(record)
-        for path, attempts in steps.items():
-            first, last, is_inside = (
-                attempts[0],
-                attempts[-1],
-                _is_inside_a_retried_attempt(graph, steps, path),
+    for step in steps.values():
+        first, last = _counting(step)[0], _counting(step)[-1]
+        row = Counter(steps=1, attempts=len(step), wasted_us=last.start - first.start)
+        is_refused = last.entry.get("retry_evidence") == "reask" and last.under and last.under.failed
+        if len(step) > 1:
+            ending = "pending" if last.entry.get("will_retry") else "gave_up"
+            row.update(["retried", ending if last.failed or is_refused else "recovered"])
+        for each in step:
+            row.update(each.entry.get("usage", {}), failed_attempts=int(each.failed and not each.lost))
+            row["hidden_retries"] += each.entry.get("hidden_retries", 0)
+            row["wasted_tokens"] += each.tokens and each.tokens * (
+                _is_wasted(each) or _tools_failed(each, tries)
             )
-            row = Counter(steps=1, attempts=len(attempts), wasted_us=last["started_us"] - first["started_us"])
-            if len(attempts) > 1:
-                row.update(["retried", "recovered" if last["status"] == "ok" else "gave_up"])
-            for attempt in attempts:
-                usage = graph.entry(attempt).get("usage", {})
-                row.update(usage, failed_attempts=int(attempt["status"] == "error"))
-                row["wasted_tokens"] += sum(usage.values()) if is_inside or attempt is not last else 0
-            operations[graph.entry(first).get("service"), _name(graph, first)].update(row)
-            totals.update(row)
-            totals["wasted_us"] -= row["wasted_us"] if is_inside else 0
+        operations[step[0].entry.get("service"), _name(step[0], tries)].update(row)
+        totals.update(row)
+        totals["wasted_us"] -= row["wasted_us"] if last.under and _is_wasted(last.under) else 0
     return _keyed(totals), {operation: _keyed(row) for operation, row in operations.items()}
 
 
 def counts_in(report):
     """A report's JSON, in the form that `independent_count` gives."""
-    return report["totals"], {(row["service"], row["name"]): _keyed(row) for row in report["operations"]}
+    rows = {(row["service"], row["name"]): _keyed(row) for row in report["operations"]}
+    return _keyed(report["totals"]), rows
 
 
 def _keyed(row):
     return {key: row[key] for key in KEYS}
 
 
-def _is_inside_a_retried_attempt(graph, steps, path):
-    child = steps[path][0]
-    for end in range(len(path) - 4, 0, -4):
-        if attempts := steps.get(path[:end]):
-            parents = [
-                a for a in attempts if graph.entry(a)["span_id"] == graph.entry(child)["parent_span_id"]
-            ]
-            if (
-                parents[0] is not attempts[-1]
-                if parents
-                else child["started_us"] < attempts[-1]["started_us"]
-            ):
-                return len(attempts) > 1 or _is_inside_a_retried_attempt(graph, steps, path[:end])
-            child = attempts[0]
-    return False
+def _counting(step):
+    return [each for each in step if not each.lost]
 
 
-def _name(graph, step):
-    if not re.fullmatch("HTTP|(HTTP )?(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS)", step["name"]):
-        return step["name"]
-    given = graph.slot(step, "input")
-    said = (given if isinstance(given, dict) else {}) | graph.entry(step)["attributes"]
-    keys = "http.route", "url.template", "server.address", "net.peer.name", "http.host"
-    host = urlsplit(said.get("url.full") or said.get("http.url") or "").hostname
-    return f"{step['name']} {next(filter(None, map(said.get, keys)), host) or ''}".strip()
+def _is_wasted(attempt):
+    return attempt is not _counting(attempt.step)[-1] or bool(attempt.under and _is_wasted(attempt.under))
+
+
+def _tools_failed(call, tries):
+    def caller(tool):
+        calls = (
+            c for c in tries if c.graph is tool.graph and c.tokens and not c.is_tool and c.start <= tool.start
+        )
+        beside = [c for c in calls if tool.path[:-4].startswith(c.path[:-4]) and c.path[:-4]]
+        return max(beside, key=lambda c: (len(c.path), c.start), default=None)
+
+    tools = [each for each in tries if each.is_tool and each.graph is call.graph and caller(each) is call]
+    return all(each.failed for each in tools) and any(len(each.step) > 1 for each in tools)
+
+
+def _name(attempt, tries):
+    name, entry = attempt.record["name"], attempt.entry
+    if re.fullmatch("HTTP|(HTTP )?(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS)", name):
+        ids = [each.entry["span_id"] for each in attempt.step if each.graph is attempt.graph]
+        servers = [
+            t for i in ids for t in tries if t.entry["parent_span_id"] == i and t.entry["kind"] == "server"
+        ]
+        if servers and entry["kind"] != "server":
+            return f"{_name(servers[0], tries)} at {servers[0].entry['service']}"
+        given = attempt.graph.slot(attempt.record, "input")
+        said = (given if isinstance(given, dict) else {}) | entry["attributes"]
+        url = urlsplit(
+            next(filter(None, map(said.get, ("url.full", "http.url", "url.path", "http.target"))), "")
+        )
+        host = url.netloc.rpartition("@")[2] or ":".join(
+            str(said[k]) for k in ("server.address", "server.port") if k in said
+        )
+        host = "" if entry["kind"] == "server" else host.removesuffix(":443").removesuffix(":80")
+        name = f"{name} {said.get('http.route') or host + (said.get('url.template') or url.path)}".strip()
+
+    def is_id(part):
+        digits = sum(map(str.isdigit, part))
+        return part.isdigit() or "@" in part or digits >= 3 or (digits and len(part) >= 12)
+
+    first, *parts = name.split("/")
+    return "/".join([first, *("{id}" if is_id(part) and " " not in part else part for part in parts)])

@@ -1,8 +1,11 @@
 """What real libraries emitted, scored against what their apps really did."""
 
 import json
+import os
 import re
 import shlex
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +15,7 @@ from otel_bridge import ExecutionGraphExporter, ExecutionGraphLogProcessor
 from support.graphs import graphs_of
 from support.program import COMMAND, run, run_python
 from support.reference import CAPTURE_FOLDERS as FOLDERS
-from support.reference import TOOLS, needs_reference
+from support.reference import CASE_FOLDERS, TOOLS, needs_reference
 from support.sdk import sdk_logs, sdk_spans
 
 pytestmark = needs_reference
@@ -86,3 +89,13 @@ def test_every_successful_model_or_tool_call_has_its_content():
                                 slot,
                             )
     assert calls > 30
+
+
+@pytest.mark.parametrize("folder", CASE_FOLDERS, ids=lambda folder: folder.name)
+def test_the_small_cases(folder):
+    done = run_python(
+        TOOLS / "check_cases.py", folder, PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    )
+    assert done.returncode == 0 and re.search(r"^([1-9]\d*)/\1 cases", done.stdout, re.M), (
+        done.stdout + done.stderr
+    )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from collector.pipeline import wiring
+from collector.pipeline import operation_counts
 from support.otlp import span
 
 TOKENS = {"gen_ai.usage.input_tokens": 10, "gen_ai.usage.output_tokens": 1}
@@ -44,17 +44,18 @@ def test_a_late_attempt_continues_its_step_and_no_counter_falls(bench):
         collector.advance(10)
         collector.offer(attempt(number, 100 * (number - 2) + 10, failed=failed))
     collector.advance(9)
-    assert rows(collector)["job.app"]["gave_up"] == 1
+    assert rows(collector)["job.app"]["retried"] == 1
     collector.advance(1)
+    collector.advance(60)
     counts = {"steps": 1, "attempts": 3, "failed_attempts": 2, "retried": 1, "wasted_seconds": 0.2}
-    assert rows(collector)["job.app"] == counts | {"recovered": 1, "gave_up": 1}
-    assert collector.pipeline.statistics.totals().gave_up == 0
+    assert rows(collector)["job.app"] == counts | {"recovered": 1}
 
 
 @pytest.mark.parametrize(
     ("name", "attributes", "operation"),
     [
-        ("GET", {"url.full": "https://me:hunter2@shop.test:8443/a/1"}, "GET shop.test"),
+        ("GET", {"url.full": "https://me:hunter2@shop.test:8443/a/1"}, "GET shop.test:8443/a/{id}"),
+        ("GET /users/100/orders/9f8c-11d2/v2", {}, "GET /users/{id}/orders/{id}/v2"),
         ("HTTP POST", {"net.peer.name": "shop.test"}, "HTTP POST shop.test"),
         ("GET", {"server.address": "shop.test", "http.route": "/a/{id}"}, "GET /a/{id}"),
         ("GET /a", {"server.address": "shop.test"}, "GET /a"),
@@ -76,10 +77,12 @@ def test_what_a_pattern_removes_from_the_records_is_not_in_the_metrics(bench):
     assert list(rows(collector)) == ["GET [REDACTED].app"]
 
 
-def test_operations_past_the_bound_share_one_label(bench, monkeypatch):
-    monkeypatch.setattr(wiring, "MAX_OPERATIONS", 2)
+def test_a_service_with_many_operations_pushes_out_only_its_own(bench, monkeypatch):
+    monkeypatch.setattr(operation_counts, "MAX_OF_A_SERVICE", 2)
     collector = bench().serve(running=False)
     collector.offer(span(1), *(span(n, 1) for n in range(2, 8)))
+    collector.offer(span(1, trace=999), resource={"service.name": "quiet"})
     collector.advance(10)
     steps = {name: counts["steps"] for name, counts in rows(collector).items()}
-    assert steps == {"s1.app": 1, "s2.app": 1, "(other).(other)": 5}
+    assert steps == {"s1.app": 1, "s2.app": 1, "(other).app": 5, "s1.quiet": 1}
+    assert all(value for name, value in collector.metrics().items() if name.startswith("operation_"))

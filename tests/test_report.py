@@ -5,12 +5,12 @@ import json
 import pytest
 
 from collector.cli import main
-from otel_bridge.statistics import report as report_module
+from collector.report import summing as report_module
 from support import local_server as records
 from support.graphs import graphs_of
 from support.otlp import request, span
 from support.program import REPOSITORY, run, run_python
-from support.reference import CAPTURES, needs_reference
+from support.reference import CAPTURE_FOLDERS, needs_reference
 from tests.retry_traces import KEYS, Trace, counts_in, independent_count, random_spans
 
 FAILS_THRICE = ["Timeout"] * 3
@@ -54,14 +54,14 @@ def test_random_traces_and_their_saved_records_give_the_independent_count(seed, 
     saved.write_text(command("convert", file))
     reported = json.loads(command("report", "--json", file))
     assert counts_in(reported) == independent_count(graphs_of(saved.read_bytes()))
-    assert all(type(reported["totals"][key]) is int and reported["totals"][key] for key in KEYS)
+    assert all(type(reported["totals"][key]) is int and reported["totals"][key] for key in KEYS[:6])
     wasted = [row["wasted_us"] for row in reported["operations"]]
     assert wasted == sorted(wasted, reverse=True) and sum(wasted) > reported["totals"]["wasted_us"]
     assert json.loads(command("report", "--json", saved, saved)) == reported
 
 
 @needs_reference
-@pytest.mark.parametrize("folder", sorted(CAPTURES.glob("*/")), ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", CAPTURE_FOLDERS, ids=lambda folder: folder.name)
 def test_a_capture_gives_the_independent_count(folder, command):
     files = sorted(folder.glob("[0-9]*"))
     expected = independent_count(graphs_of(command("convert", *files).encode()))
@@ -73,7 +73,9 @@ def test_three_layers_of_three_are_one_storm_of_27_calls(report):
     smaller = [(name, FAILS_THRICE[:2]) for name, _ in layers]
     reported = report(Trace(2).nested(*smaller), Trace(1).nested(*layers))
     [storm] = [finding for finding in reported["findings"] if finding["kind"] == "storm"]
-    assert storm["layers"] == [{"service": "app", "name": name, "attempts": 3} for name, _ in layers]
+    assert storm["layers"] == [
+        {"service": "app", "name": name, "attempts": 3, "recovered": 0} for name, _ in layers
+    ]
     assert (storm["calls"], storm["steps"]) == (27, 2)
     assert storm["examples"] == [records.trace_id(1), records.trace_id(2)]
     assert (
@@ -146,6 +148,7 @@ def test_the_table_and_findings_show_users_text_as_text(command, file_of):
         "",
         r'Futile retries: [red]pay\x1b[2J\u202e 支払 [app] never recovered from "E\x07" '
         "(3 retries of 1 step).",
+        "  Too few steps to advise on.",
         f"  See {records.trace_id(1)}",
     ]
 
@@ -211,20 +214,38 @@ def test_a_graph_kept_by_chance_stands_for_others(command, file_of, reason, rate
     file = file_of(records.opening(tags={key: tag for key, tag in tags.items() if tag}), records.step())
     reported = json.loads(command("report", "--json", file))
     assert reported["graphs"] == reported["totals"]["steps"] == weight
-    assert reported.get("estimated") == (True if weight > 1 else None)
-    assert ("estimates" in command("report", file)) == (weight > 1)
+    assert (
+        reported["estimated"] and "steps" in reported["estimates"] and "retried" not in reported["estimates"]
+    )
+    assert "The data is sampled" in command("report", file)
 
 
 @pytest.mark.parametrize("late", [{"status": "error"}, {"attempt": 1}])
-def test_a_late_failure_or_retry_in_a_graph_kept_by_chance_counts_once(command, file_of, late):
+def test_late_failures_are_exact_and_leave_the_estimate_as_it_was(command, file_of, late):
     tags = {"sampling.reason": "chance", "sampling.rate": "0.05"}
-    file = file_of(records.opening(tags=tags), records.step(), records.step(records.FIRST, **late))
-    assert json.loads(command("report", "--json", file))["graphs"] == 1
+    late_steps = [records.failed(records.FIRST), records.step(records.FIRST, **late)][
+        -1 - ("attempt" in late) :
+    ]
+    dropped, partial = records.trace_id(2), {"sampling.reason": "failure", "sampling.partial": "true"}
+    file = file_of(
+        *(records.opening(tags=tags), records.step(), *late_steps),
+        *(
+            records.opening(dropped, tags=partial),
+            records.failed(trace=dropped),
+            records.step(records.FIRST, dropped),
+        ),
+    )
+    reported = json.loads(command("report", "--json", file))
+    assert (reported["graphs"], reported["totals"]["steps"], reported["totals"]["failed_attempts"]) == (
+        20,
+        22,
+        2,
+    )
 
 
 def test_operations_and_findings_past_their_bounds_take_no_more_memory(report, monkeypatch):
     monkeypatch.setattr(report_module, "MAX_OPERATIONS", 3)
-    monkeypatch.setattr(report_module, "MAX_SUBJECTS", 4)
+    monkeypatch.setattr(report_module, "MAX_SUBJECTS", 8)
     reported = report(*(Trace(n).retry(f"job {n}", ["Busy"] * 4) for n in range(1, 11)), span(1))
     assert [row["name"] for row in reported["operations"]] == ["(other)", "job 1", "job 2", "run"]
     assert (reported["totals"]["retried"], len(reported["findings"])) == (10, 2)

@@ -1,7 +1,9 @@
 """GET /v1/retries gives what `otel-bridge report` gives for the same graphs, however they came."""
 
+import itertools
 import json
 import random
+import re
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
@@ -13,14 +15,15 @@ from collector.local import store
 from collector.local.retries import sums
 from collector.otlp.json_reading import to_protobuf
 from collector.otlp.requests import LOG_RECORDS, TRACES, split
-from otel_bridge.statistics import report as report_module
+from collector.report import summing as report_module
+from collector.report.prices import price
 from support import local_server as records
 from support.graphs import graphs_of
 from support.local_server import serve_fixture, served_fixture  # noqa: F401
-from support.reference import CAPTURES, needs_reference
+from support.otlp import span
+from support.reference import CAPTURE_FOLDERS, needs_reference
 from support.waiting import eventually
 from tests.retry_traces import (
-    KEYS,
     Trace,
     counted,
     counts_in,
@@ -48,6 +51,8 @@ def reported(served, **query):
     for key in ("retried", "recovered", "gave_up", "wasted_us", "wasted_tokens"):
         slack = len(reply["series"]) / 2 if "estimated" in reply else 0
         assert abs(sum(bucket[key] for bucket in reply["series"]) - reply["totals"][key]) <= slack
+    for finding in reply["findings"]:
+        assert len(finding.pop("example_steps")) == len(finding["examples"])
     return {key: value for key, value in reply.items() if key not in ("series", "uncounted")}
 
 
@@ -63,17 +68,17 @@ def starts_of(some_records):
 
 
 def operation_metrics(collector):
-    return {name: value for name, value in collector.metrics().items() if name.startswith("operation_")}
+    collector.advance(30)
+    return {
+        name: value for name, value in collector.metrics().items() if re.match("operation_(?!storms)", name)
+    }
 
 
-def as_metrics(report):
+def as_metrics(counts):
     metrics = {}
-    for row in report["operations"]:
-        counts = {key: row[key] for key in KEYS}
-        counts["wasted_seconds"] = counts.pop("wasted_us") / 1e6
-        metrics |= {
-            f"operation_{key}_total.{row['name']}.{row['service'] or ''}": n for key, n in counts.items()
-        }
+    for (service, name), row in counts[1].items():
+        row = row | {"wasted_seconds": row["wasted_us"] / 1e6, "wasted_us": 0, "pending": 0}
+        metrics |= {f"operation_{key}_total.{name}.{service or ''}": n for key, n in row.items() if n}
     return metrics
 
 
@@ -86,7 +91,7 @@ def test_the_report_the_metrics_and_the_route_agree(bench, served, report_of):
     report = report_of(records_of(spans))
     assert {finding["kind"] for finding in report["findings"]} == {"storm", "futile", "no_backoff"}
     assert reported(served) == report
-    assert operation_metrics(collector) == as_metrics(report)
+    assert operation_metrics(collector) == as_metrics(counts_in(report))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -101,7 +106,7 @@ def test_records_in_any_order_and_batches_end_in_the_same_report(served, report_
 
 @needs_reference
 def test_all_three_give_the_independent_count_of_the_captures(bench, served, capfd):
-    files = sorted(CAPTURES.glob("*/[0-9]*"))
+    files = [file for folder in CAPTURE_FOLDERS for file in sorted(folder.glob("[0-9]*"))]
     collector = bench(endpoint=served.server.url).serve(running=False)
     for file in files:
         signal, body = LOG_RECORDS if ".logs." in file.name else TRACES, file.read_bytes()
@@ -112,8 +117,77 @@ def test_all_three_give_the_independent_count_of_the_captures(bench, served, cap
     collector.deliver()
     assert main(["convert", *map(str, files)]) == 0
     reply = reported(served)
-    assert counts_in(reply) == independent_count(graphs_of(capfd.readouterr().out.encode()))
-    assert operation_metrics(collector) == as_metrics(reply)
+    graphs = graphs_of(capfd.readouterr().out.encode())
+    assert counts_in(reply) == independent_count(graphs)
+    # The other attempts of a piece of work may be on another replica.
+    assert operation_metrics(collector) == as_metrics(independent_count(graphs, joins=False))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_all_three_give_the_independent_count_when_spans_come_late(bench, backend, served, report_of, seed):
+    draw, collector = random.Random(seed), bench().serve(running=False)
+    spans = random_spans(seed, traces=20, lost=0)
+    cuts = {span.trace_id: draw.randrange(300) * 10**6 for span in spans}
+    starts = {span.trace_id: span.start_time_unix_nano for span in spans if not span.parent_span_id}
+    for is_late in (False, True):
+        batch = (
+            s for s in spans if (s.start_time_unix_nano > starts[s.trace_id] + cuts[s.trace_id]) == is_late
+        )
+        collector.offer(*batch)
+        collector.advance(11)
+        collector.metrics()
+    collector.deliver()
+    expected = independent_count(backend.graphs())
+    served.send(*backend.records)
+    assert counts_in(reported(served)) == counts_in(report_of(backend.records)) == expected
+    assert operation_metrics(collector) == as_metrics(expected)
+
+
+def deliveries(*outcomes):
+    """Of one message, each in a trace of its own, a second apart and with a model call inside."""
+    message = {"messaging.system": "sqs", "messaging.message.id": "m-1"}
+    tokens = {"gen_ai.request.model": "gpt-4o", "gen_ai.usage.input_tokens": 1000}
+    return [
+        records_of(
+            [
+                span(1, 0, "process", n * 1000, attributes=message, failed=failed, trace=n, kind=5),
+                span(2, 1, "chat", n * 1000, attributes=tokens, trace=n),
+            ]
+        )
+        for n, failed in enumerate(outcomes, 1)
+    ]
+
+
+@pytest.mark.parametrize("order", itertools.permutations(range(3)))
+def test_attempts_in_several_graphs_are_one_step_in_any_order(serve, report_of, order):
+    served, graphs = serve(retention=DAY), deliveries(True, True, False)
+    for place in order:
+        served.now += DAY / 3
+        served.send(*graphs[place])
+        reply = reported(served)
+    assert reply == report_of([record for graph in graphs for record in graph])
+    totals = {
+        "steps": 4,
+        "retried": 1,
+        "recovered": 1,
+        "gave_up": 0,
+        "wasted_us": 2 * 10**6,
+        "wasted_usd": 0.005,
+    }
+    assert totals.items() <= reply["totals"].items()
+    work_id = served.graph(records.trace_id(1))["steps"][0]["attempts"][0]["work_id"]
+    assert served.listed(work_id=work_id) == [3, 2, 1]
+    assert served.get(f"/v1/traces/{records.trace_id(1)}/cost")["cost_usd"] == 0.0025
+    served.now += DAY / 2
+    assert reported(served) == report_of([record for place in order[1:] for record in graphs[place]])
+
+
+def test_new_prices_count_the_stored_graphs_again(serve):
+    served = serve()
+    served.send(*deliveries(False)[0])
+    assert reported(served)["totals"]["cost_usd"] == 0.0025
+    served.stop()
+    assert reported(serve(prices=(price("model=gpt-*,input=1"),)))["totals"]["cost_usd"] == 0.001
 
 
 @pytest.mark.parametrize("apart_ms", [900, 97_000, 9_000_000])
@@ -135,7 +209,14 @@ def test_the_series_divides_the_range(served):
     assert (series[0]["since_ms"], series[-1]["until_ms"]) == (start - 1_800_500, start + 1_800_000)
     assert [bucket["until_ms"] for bucket in series[:-1]] == [bucket["since_ms"] for bucket in series[1:]]
     minute = {"since_ms": start - start % 60_000, "until_ms": start - start % 60_000 + 60_000}
-    figures = {"retried": 1, "recovered": 1, "gave_up": 0, "wasted_us": 100_000, "wasted_tokens": 0}
+    figures = {
+        "retried": 1,
+        "recovered": 1,
+        "gave_up": 0,
+        "wasted_us": 100_000,
+        "wasted_tokens": 0,
+        "wasted_usd": 0,
+    }
     assert [bucket for bucket in series if bucket["retried"]] == [minute | figures]
 
 
@@ -149,7 +230,13 @@ def test_the_series_divides_the_range(served):
     ],
 )
 def test_a_range_with_no_graphs_is_all_zeros(served, query):
-    empty = {"graphs": 0, "totals": dict.fromkeys(KEYS, 0), "operations": [], "findings": []}
+    empty = {
+        "graphs": 0,
+        "totals": dict.fromkeys(report_module.KEYS, 0),
+        "unpriced_models": [],
+        "operations": [],
+        "findings": [],
+    }
     assert reported(served, **query) == empty
     assert len(counted(served.http, **query)["series"]) <= 91
 
@@ -194,9 +281,8 @@ def test_sampled_graphs_are_weighed_and_the_reply_says_so(served, report_of):
     served.send(*sent)
     reply = reported(served)
     assert reply == report_of(sent) and reply["estimated"] is True
-    went_wrong = {r["trace_id"] for r in sent if r.get("status") == "error" or r.get("attempt")}
     rates = {r["trace_id"]: r["tags"].get("sampling.rate", 1) for r in sent if r["kind"] == "trace-open"}
-    assert reply["graphs"] == sum(1 if key in went_wrong else 1 / float(rate) for key, rate in rates.items())
+    assert reply["graphs"] == sum(1 / float(rate) for rate in rates.values())
     unsampled = starts_of(sent)[records.trace_id(3)]
     assert "estimated" not in reported(served, since=iso(unsampled), until=iso(unsampled + 1))
 
@@ -231,7 +317,7 @@ def test_operations_past_the_bound_are_counted_as_one(served, report_of, monkeyp
 
 def test_with_no_reader_a_graph_is_counted_when_it_closes_and_again_once_it_is_quiet(served, monkeypatch):
     counted_ids, add = [], sums.add
-    monkeypatch.setattr(sums, "add", lambda sql, ids, rows: (add(sql, ids, rows), counted_ids.append(ids)))
+    monkeypatch.setattr(sums, "add", lambda sql, ids, rows: counted_ids.append(ids) or add(sql, ids, rows))
     closed, still_open, later = map(records.trace_id, (1, 2, 3))
     served.send(records.step(trace=closed), records.closing(closed), records.step(trace=still_open))
     eventually(lambda: counted_ids == ["[1]"])

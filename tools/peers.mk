@@ -3,7 +3,7 @@
 
 MICROMAMBA ?= micromamba
 PEERS := .tools/otelcol .tools/node/installed .tools/java/App.class .tools/kafka/installed \
-	.tools/kubernetes/installed .tools/zipkin/zipkin.jar .tools/jaeger/installed
+	.tools/kubernetes/installed .tools/zipkin/zipkin.jar .tools/jaeger/installed .tools/prometheus/installed
 
 # cached.sh goes by the content of the files, so make's times do not decide.
 .PHONY: peers $(PEERS) .tools/cassandra/installed
@@ -43,3 +43,9 @@ peers: $(PEERS)
 	@tools/cached.sh $(@D) '$(MICROMAMBA) create --yes --quiet --prefix "$$OUT" \
 			--override-channels --channel conda-forge jaeger-all-in-one=1.31.0; \
 		touch "$$OUT/installed"'
+
+# From Debian, since conda-forge's Prometheus has no promtool. It is unpacked, so that no service starts.
+.tools/prometheus/installed:
+	@tools/cached.sh $(@D) 'mkdir "$$OUT"; cd "$$OUT"; apt-get update -qq; \
+		apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; \
+		dpkg-deb --extract *.deb .; rm *.deb; touch installed'

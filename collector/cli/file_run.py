@@ -18,7 +18,8 @@ from collector.history.selection import EVERYTHING, SelectionSettings, format_ti
 from collector.history.sending import ImportSettings
 from collector.history.stores.operands import SourceSettings, split_operands
 from collector.history.stores.walk import Bookmark, TraceBatch, Walk, describe
-from collector.history.summary import LogWithoutTallies, counted, log_summary
+from collector.history.summary import LogWithoutTallies, log_summary
+from collector.wording import counted
 from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.log import logger
 from otel_bridge.settings import GraphSettings

@@ -1,18 +1,47 @@
 import argparse
 import json
+from collections import Counter, defaultdict
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from collector.cli import file_run
 from collector.cli.display.outline import outlines_of
 from collector.cli.display.terminal import escape_what_stdout_cannot_show
 from collector.cli.flags import Given
+from collector.report import summing, works
+from collector.report.comparing import changes, read_baseline
+from collector.report.findings import EXAMPLES
+from collector.report.graphs import CountedGraph, slots_needed
+from collector.report.prices import PriceSettings
+from collector.storage.spool import Spool
 from otel_bridge.assembly.outbox_entries import OutboxEntry, lines_of
+from otel_bridge.configuration import existing_file, one_of, setting
+from otel_bridge.errors import SettingError
 from otel_bridge.log import logger, printable
 from otel_bridge.records.kinds import Step
-from otel_bridge.statistics.records import attempt_of, slots_needed, weight_of
-from otel_bridge.statistics.report import Report
+from otel_bridge.statistics.sums import FINDINGS, Example, Subject, Sums
 
-SUMMARY = "Say what retries cost in stored traces, and which are pointless."
-SETTINGS = file_run.SETTINGS
+_REGRESSION, _GATE_FAILED = "regression", 3
+
+
+@dataclass(frozen=True)
+class ReportSettings:
+    sort: str = setting("time", one_of(*summing.SORTS), "rank operations by the time, tokens or cost wasted")
+    baseline: Path | None = setting(None, existing_file, "an earlier report --json, to compare with")
+    fail_on: tuple[str, ...] = setting(
+        (),
+        one_of(_REGRESSION, *FINDINGS),
+        f"exit with 3 on a {_REGRESSION}, or on {', '.join(FINDINGS)}",
+        many=True,
+    )
+
+
+SUMMARY = "Say what retries cost in stored traces, and what to do about it."
+SETTINGS = (ReportSettings, PriceSettings, *file_run.SETTINGS)
 
 
 def add_operands(parser: argparse.ArgumentParser) -> None:
@@ -21,16 +50,35 @@ def add_operands(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: Given) -> int:
-    counting = _Counting(as_json=given.arguments.json)
-    succeeded = file_run.run_over(file_run.Input(given), counting.take, prints=False)
-    counting.print()
-    return 0 if succeeded and not counting.faults else 1
+    from collector.cli.display.report_table import print_report  # The other commands can do without rich.
+
+    settings = given.settings(ReportSettings)
+    if _REGRESSION in settings.fail_on and not settings.baseline:
+        raise SettingError("fail-on regression needs a baseline")
+    baseline = read_baseline(settings.baseline) if settings.baseline else None
+    with closing(Spool()) as pieces:
+        counting = _Counting(given.settings(PriceSettings), pieces)
+        succeeded = file_run.run_over(file_run.Input(given), counting.take, prints=False)
+        report = counting.finish(settings.sort)
+    found = {finding["kind"] for finding in report["findings"]}
+    if baseline:
+        report["changes"] = list(changes(baseline, report))
+        found |= {_REGRESSION for change in report["changes"] if change["is_worse"]}
+    if given.arguments.json:
+        print(json.dumps(report, indent=2), flush=True)
+    elif report["operations"]:
+        escape_what_stdout_cannot_show()
+        print_report(report)
+    if failing := sorted(found.intersection(settings.fail_on)):
+        logger.error("failing on: %s", ", ".join(failing))
+    return 1 if counting.faults or not succeeded else _GATE_FAILED if failing else 0
 
 
 class _Counting:
-    def __init__(self, *, as_json: bool) -> None:
-        self._report = Report()
-        self._as_json = as_json
+    def __init__(self, prices: PriceSettings, pieces: Spool) -> None:
+        self._prices, self._pieces = prices, pieces
+        self._sums, self._known = Sums(), Counter[bool]()
+        self._examples = defaultdict[Subject, list[Example]](list)
         self.faults = 0
 
     def take(self, entries: list[OutboxEntry]) -> None:
@@ -41,25 +89,31 @@ class _Counting:
                 "a record of %s is not counted: %s", printable(entries[0].graph_id), printable(fault)
             )
         for outline in outlines:
-            tags = outline.opening.tags if outline.opening else {}
-            completed = (record for record in outline.attempts.values() if isinstance(record, Step))
-            attempts = [
-                attempt_of(step, {name: outline.slot(step, name) for name in slots_needed(step)}, tags)
-                for step in completed
-            ]
-            self._report.add(outline.id, attempts, weight_of(tags, attempts))
+            opening = outline.opening
+            graph = CountedGraph(outline.id, opening.tags if opening else {}, outline.zero_ms, [])
+            for step in outline.attempts.values():
+                if isinstance(step, Step):
+                    graph.add(
+                        step, {name: outline.slot(step, name) for name in slots_needed(step)}, self._prices
+                    )
+            self._add(graph.sums())
+            for work_id, piece in works.pieces_of(graph):
+                self._pieces.add(work_id, msgspec.json.encode(piece))
 
-    def print(self) -> None:
-        # It loads rich, which the other commands can do without.
-        from collector.cli.display.report_table import print_report
-
-        if self._report.findings.is_full:
+    def finish(self, sort: str) -> dict[str, Any]:
+        for _, pieces in self._pieces.groups(2, works.MOST_PIECES):
+            for change in works.corrections([msgspec.json.decode(each, type=works.Piece) for each in pieces]):
+                self._add(change)
+        if self._known[False] >= summing.MAX_SUBJECTS:
             logger.warning(
                 "too many operations and error classes were retried: findings cover only the first"
             )
-        report = self._report.as_json()
-        if self._as_json:
-            print(json.dumps(report, indent=2), flush=True)
-        elif report["operations"]:
-            escape_what_stdout_cannot_show()
-            print_report(report)
+        return summing.as_json(self._sums, self._examples.__getitem__, sort)
+
+    def _add(self, sums: Sums) -> None:
+        new = set(summing.admitted((subject for subject in sums if subject not in self._sums), self._known))
+        self._sums.add(summing.bounded(sums, lambda subject: subject in new or subject in self._sums))
+        for subject, example in sums.examples.items():
+            if subject.kind in FINDINGS:
+                best = {each.graph_id: each for each in sorted([example, *self._examples[subject]])}
+                self._examples[subject] = sorted(best.values(), reverse=True)[:EXAMPLES]

@@ -8,9 +8,9 @@ import msgspec
 
 from collector.history.formats import records
 from collector.history.sending import ImportSettings, Sender
-from collector.history.summary import counted
 from collector.storage.rejected import claim_files, replace_lines
 from collector.storage.spool import Spool
+from collector.wording import counted
 from otel_bridge.delivery.outbox import Rejected
 from otel_bridge.errors import BridgeError
 from otel_bridge.log import logger

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from collector.history.summary import LogWithoutTallies, counted
+from collector.history.summary import LogWithoutTallies
 from collector.storage.budget import DiskBudget
 from collector.storage.rejected import RejectedRecords
+from collector.wording import counted
 from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.configuration import duration, setting
 from otel_bridge.delivery.dispatcher import Dispatcher

@@ -6,6 +6,7 @@ import msgspec
 
 from collector.history.conversion import Conversion, TraceCounters
 from collector.history.formats.zipkin import FragmentCounters
+from collector.wording import counted
 from otel_bridge.counters import FILTER_REASONS, LOSS_REASONS, Counters
 from otel_bridge.log import ThrottledLog, logger, printable
 
@@ -17,10 +18,6 @@ class LogWithoutTallies(ThrottledLog):
 
     def tally(self, message: str, number: int) -> None:
         pass
-
-
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 class Totals(msgspec.Struct):

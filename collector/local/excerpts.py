@@ -28,6 +28,8 @@ class _Notes(msgspec.Struct, array_like=True, gc=False):
     usage: _Usage | None
     hidden_retries: int | None
     retry_evidence: str | None
+    work_id: str | None
+    will_retry: bool | None
 
 
 class _Entry(msgspec.Struct, gc=False):

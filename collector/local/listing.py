@@ -40,6 +40,7 @@ _FILTERS: dict[str, tuple[str, Callable[[str], object]]] = {
     "has_loss": ("(records_lost > 0 OR truncated) = ?", switch),
     "otel_trace_id": ("otel_trace_id = ?", str.lower),
     "session_id": ("session_id = ?", str),
+    "work_id": ("id IN (SELECT graph FROM works WHERE work_id = ?)", str.lower),
     "since": ("sort_ms >= ?", moment_ms),
     "until": ("sort_ms < ?", moment_ms),
 }

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from collector.local.excerpts import service_in
 from collector.local.schema import IN_FLIGHT, AttemptRow, GraphRow
-from collector.local.validation import retained_bytes, started_ms
-from otel_bridge.records.kinds import Record, Step, StepOpen, TraceClose, TraceOpen, Value
+from collector.local.validation import retained_bytes
+from otel_bridge.records.kinds import Record, Step, StepOpen, TraceClose, TraceOpen, Value, started_ms
 from otel_bridge.records.paths import ROOT
 
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode

@@ -20,13 +20,13 @@ from otel_bridge.records.paths import ORDINAL_DIGITS
 
 def read_graph(sql: sqlite3.Connection, trace_id: str, since: int) -> dict[str, Any]:
     """The summary, and the steps that changed after the revision `since`."""
-    graph_id, *row = _of_graph(sql, trace_id, f"id, {SUMMARY_COLUMNS}")
+    graph_id, *row = of_graph(sql, trace_id, f"id, {SUMMARY_COLUMNS}")
     graph = summary(row)
     return graph | {"steps": list(_steps(sql, graph_id, since)) if graph["revision"] > since else []}
 
 
 def read_slot(sql: sqlite3.Connection, trace_id: str, path: str, attempt: int, slot: str) -> dict[str, Any]:
-    (graph_id,) = _of_graph(sql, trace_id, "id")
+    (graph_id,) = of_graph(sql, trace_id, "id")
     row = sql.execute(
         "SELECT document FROM attempts WHERE graph = ? AND path = ? AND attempt = ?",
         (graph_id, _hex_path(path), attempt),
@@ -46,7 +46,7 @@ def read_slot(sql: sqlite3.Connection, trace_id: str, path: str, attempt: int, s
     return _handle(handle, arrived=True) | {"value": shown.decode(errors="replace")}
 
 
-def _of_graph(sql: sqlite3.Connection, trace_id: str, columns: str) -> list[Any]:
+def of_graph(sql: sqlite3.Connection, trace_id: str, columns: str) -> list[Any]:
     row = sql.execute(f"SELECT {columns} FROM graphs WHERE trace_id = ?", (trace_id,)).fetchone()
     if row is None:
         raise Refusal(404, "not_found", "no trace has this id")

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from collector.local.retries import sums
+from collector.local.retries import counting, sums
 from collector.storage.database import Database
 
 _GRAPHS_A_STEP = 512
@@ -17,6 +17,7 @@ TABLES = {
     "attempts": "graph",
     "services": "graph",
     "failures": "graph",
+    "works": "graph",
     "uncounted": "graph",
     "graphs": "id",
 }
@@ -76,6 +77,10 @@ def remove_some(
     with database.transaction() as sql:
         number, up_to = sql.execute(_EARLY, (chosen, expired_before)).fetchone()
         sums.remove(sql, chosen)
+        works = sql.execute(
+            "SELECT work_id FROM works WHERE graph IN (SELECT value FROM json_each(?))", (chosen,)
+        )
+        counting.recount_works(sql, {work_id for (work_id,) in works})
         for table, column in TABLES.items():
             sql.execute(f"DELETE FROM {table} WHERE {column} IN (SELECT value FROM json_each(?))", (chosen,))
     evicted.graphs, evicted.up_to = evicted.graphs + number, up_to or evicted.up_to

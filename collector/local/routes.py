@@ -30,6 +30,7 @@ class Api:
             web.post("/v1/records", self._records),
             web.get("/v1/traces", self._traces),
             web.get(trace, self._trace),
+            web.get(trace + "/cost", self._cost),
             web.get(trace + "/steps/{path}/attempts/{attempt:" + _NUMBER + "}/slots/{slot}", self._slot),
             web.get("/v1/totals", self._totals),
             web.get("/v1/retries", self._retries),
@@ -57,7 +58,9 @@ class Api:
 
     async def _traces(self, request: web.Request) -> web.Response:
         query = dict(request.query)
-        return _json(await self._store.read(lambda sql: listing.list_graphs(sql, query)))
+        # Work ids are noted as graphs are counted.
+        read = self._store.read_retries if query.get("work_id") else self._store.read
+        return _json(await read(lambda sql, *_: listing.list_graphs(sql, query)))
 
     async def _totals(self, request: web.Request) -> web.Response:
         query = dict(request.query)
@@ -68,6 +71,10 @@ class Api:
         if not re.fullmatch(_NUMBER, since):
             raise Refusal(400, "invalid_query", "bad `since`: expected the `revision` of an earlier reply")
         return _json(await self._store.read(lambda sql: reading.read_graph(sql, trace_id, int(since))))
+
+    async def _cost(self, request: web.Request) -> web.Response:
+        trace_id, prices = request.match_info["trace_id"].lower(), self._store.settings
+        return _json(await self._store.read(lambda sql: answers.cost(sql, trace_id, prices)))
 
     async def _slot(self, request: web.Request) -> web.Response:
         named = request.match_info

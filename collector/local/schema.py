@@ -9,6 +9,7 @@
 - `services` has a graph's own service and that of each span entry among its values.
 - `failures` has the failed attempts that no retry has followed.
 - `uncounted` has the graphs that changed since the `retry_` tables took them in: see `retries/sums.py`.
+- `works` has each `work_id` of a counted graph, with the step that may be joined to other graphs' steps.
 """
 
 import msgspec
@@ -16,6 +17,11 @@ import msgspec
 from collector.local import failures
 from otel_bridge.records.kinds import Handle, Slot
 
+_FIGURES_OF_FORMAT_3 = """
+        steps REAL, attempts REAL, failed_attempts REAL, retried REAL, recovered REAL, gave_up REAL,
+        pending REAL, hidden_retries REAL, wasted_us REAL, input_tokens REAL, output_tokens REAL,
+        wasted_tokens REAL, cost_usd REAL, wasted_usd REAL, unpriced_tokens REAL, graphs REAL,
+        sampled_graphs REAL"""
 MIGRATIONS = (
     """
     CREATE TABLE last_revision (revision INTEGER NOT NULL);
@@ -99,8 +105,15 @@ MIGRATIONS = (
             THEN json_extract(logs, '$[0].type') = 'span' AND json_type(logs, '$[0].service') = 'text' END;
     CREATE INDEX services_by_name ON services (service);
 
-    CREATE TABLE uncounted (graph INTEGER PRIMARY KEY);
-    INSERT INTO uncounted SELECT id FROM graphs;
+    CREATE TABLE uncounted (graph INTEGER PRIMARY KEY)
+    """,
+    f"""
+    -- These only held what can be counted again.
+    DROP TABLE IF EXISTS retry_subjects;
+    DROP TABLE IF EXISTS retry_shares;
+    DROP TABLE IF EXISTS retry_sums;
+    -- A digest of the prices with which the graphs were counted.
+    CREATE TABLE counted_with (prices TEXT NOT NULL);
 
     CREATE TABLE retry_subjects (
         id INTEGER PRIMARY KEY,
@@ -114,29 +127,28 @@ MIGRATIONS = (
         graph INTEGER NOT NULL,
         subject INTEGER NOT NULL,
         sort_ms INTEGER NOT NULL,
-        weight REAL NOT NULL,
-        steps REAL, attempts REAL, failed_attempts REAL, retried REAL, recovered REAL, gave_up REAL,
-        wasted_us REAL, input_tokens REAL, output_tokens REAL, wasted_tokens REAL,
-        retries REAL, steps_against REAL,
-        example TEXT, path TEXT, calls INTEGER, layer_attempts TEXT,
+        {_FIGURES_OF_FORMAT_3},
+        calls INTEGER, example_us REAL, example TEXT, path TEXT, layer_attempts TEXT,
         PRIMARY KEY (graph, subject)
     ) WITHOUT ROWID;
     CREATE INDEX retry_examples ON retry_shares (
-        subject, sort_ms, weight, retried, recovered, gave_up, wasted_us, wasted_tokens,
-        example, path, calls, layer_attempts
+        subject, sort_ms, retried, recovered, gave_up, wasted_us, wasted_tokens, wasted_usd,
+        calls, example_us, example, path, layer_attempts
     ) WHERE example IS NOT NULL;
 
     CREATE TABLE retry_sums (
         shift INTEGER NOT NULL,
         period INTEGER NOT NULL,
         subject INTEGER NOT NULL,
-        steps REAL, attempts REAL, failed_attempts REAL, retried REAL, recovered REAL, gave_up REAL,
-        wasted_us REAL, input_tokens REAL, output_tokens REAL, wasted_tokens REAL,
-        retries REAL, steps_against REAL, graphs REAL,
-        weighed_shares INTEGER, shares INTEGER,
+        {_FIGURES_OF_FORMAT_3},
+        shares INTEGER,
         PRIMARY KEY (shift, period, subject)
     ) WITHOUT ROWID;
-    CREATE INDEX empty_retry_sums ON retry_sums (shift) WHERE shares = 0
+    CREATE INDEX empty_retry_sums ON retry_sums (shift) WHERE shares = 0;
+
+    CREATE TABLE works (graph INTEGER NOT NULL, work_id TEXT NOT NULL, piece TEXT);
+    CREATE INDEX works_by_graph ON works (graph);
+    CREATE INDEX works_by_id ON works (work_id, graph)
     """,
 )
 

@@ -38,7 +38,9 @@ class RecordStore:
     def __init__(self, data_dir: Path, settings: ServerSettings, clock: Callable[[], float]) -> None:
         self._budget = retention.RetentionBudget.of(settings.retention_size)
         self._database = Database(data_dir / FILE_NAME, MIGRATIONS, log_bytes=self._budget.log)
-        self._settings = settings
+        with self._database.opening():
+            counting.use_prices(self._database, settings)
+        self.settings = settings
         self._clock = clock
         self._log = ThrottledLog()
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="records-db")
@@ -114,7 +116,7 @@ class RecordStore:
             return False
         try:
             used_before = database.used_bytes()
-            counted = counting.count_some(database, quiet_since, self._log)
+            counted = counting.count_some(database, quiet_since, self.settings, self._log)
         except Exception as error:
             # What was counted can still be read, and the next step tries again.
             with suppress(Damaged):
@@ -134,7 +136,7 @@ class RecordStore:
         A write goes on until it has freed what it took, so that writes cannot outrun the sweep.
         """
         database, budget = self._database, self._budget
-        expired_before = self._clock() - self._settings.retention
+        expired_before = self._clock() - self.settings.retention
         evicted_before = self._evicted.graphs
         if database.damage:
             return

@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Sequence
-from datetime import datetime
 from hashlib import sha256
 
 import msgspec
@@ -10,7 +9,7 @@ from msgspec import UNSET
 
 from collector.local.refusals import RejectedItem
 from otel_bridge.log import printable
-from otel_bridge.records.kinds import Record, Step, StepOpen, TraceOpen, Value, read_record
+from otel_bridge.records.kinds import Record, Step, StepOpen, TraceOpen, Value, read_record, started_ms
 from otel_bridge.records.paths import ROOT
 
 FORMAT_VERSIONS = (1, 2)
@@ -28,13 +27,6 @@ _FORBIDDEN: dict[type, tuple[str, ...]] = {
     ),
 }
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-
-
-def started_ms(record: TraceOpen) -> int:
-    try:
-        return round(datetime.fromisoformat(record.started_at).timestamp() * 1000)
-    except ValueError:
-        raise ValueError("`started_at` is not a real date and time") from None
 
 
 def retained_bytes(record: Value) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from collector.monitoring.operations import OperationMetrics
+from collector.pipeline.operation_counts import MEANINGS
 from collector.pipeline.wiring import Pipeline
 from collector.receivers.handling import OUTCOMES, ExportHandler
 from otel_bridge.counters import FILTER_REASONS, LOSS_REASONS, ItemCounters
@@ -19,7 +19,6 @@ class Metrics(Collector):
     def __init__(self, pipeline: Pipeline, handler: ExportHandler) -> None:
         self._pipeline = pipeline
         self._handler = handler
-        self._operations = OperationMetrics(pipeline.statistics)
 
     def collect(self) -> Iterator[Metric]:
         pipeline = self._pipeline
@@ -60,7 +59,16 @@ class Metrics(Collector):
         yield requests
         sent = {"answered": pipeline.dispatcher.successes, "failed": pipeline.dispatcher.failures}
         yield _labelled("deliveries", "Batches sent to the backend", "outcome", sent, sent)
-        yield from self._operations.collect()
+        shown = pipeline.statistics.shown()
+        for key, meaning in MEANINGS.items():
+            name, divisor = ("wasted_seconds", 1e6) if key == "wasted_us" else (key, 1)
+            family = CounterMetricFamily(
+                f"{_PREFIX}operation_{name}", meaning, labels=["service", "operation"]
+            )
+            for (own, operation), value in shown.items():
+                if own == key:
+                    family.add_metric([operation.service or "", operation.name], value / divisor)
+            yield family
 
 
 def _items(name: str, noun: str, items: ItemCounters) -> Iterator[Metric]:

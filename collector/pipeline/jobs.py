@@ -1,10 +1,9 @@
 """A slice of traces to place, as it goes to a worker, and what comes back."""
 
-import math
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,7 +15,7 @@ from collector.storage.traces import StoredTrace, TraceRow
 from otel_bridge.assembly.assembler import Assembler
 from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.settings import GraphSettings, WaitSettings
-from otel_bridge.statistics.fold import Statistics
+from otel_bridge.statistics.sums import Sums
 
 # The CPU seconds that a trace gets, and those for each megabyte of it: in its turn, and in all.
 TURN, TIME_LIMIT = (0.1, 0.4), (30.0, 2.0)
@@ -51,7 +50,7 @@ class JobResult(msgspec.Struct):
     # With the traceback.
     failed: dict[int, str] = {}
     counters: StoreCounters = msgspec.field(default_factory=StoreCounters)
-    statistics: Statistics = msgspec.field(default_factory=partial(Statistics, math.inf))
+    statistics: Sums = msgspec.field(default_factory=Sums)
 
 
 def run_job(job: Job, lookup: Lookup, limit: TimeLimit) -> JobResult:
@@ -59,7 +58,7 @@ def run_job(job: Job, lookup: Lookup, limit: TimeLimit) -> JobResult:
     assembler, result, runs = _assembler(job.settings), JobResult(), [job.traces]
     with limit.ticking():
         while runs:
-            traces, placed, counters, statistics = runs.pop(), [], StoreCounters(), Statistics(math.inf)
+            traces, placed, counters, statistics = runs.pop(), [], StoreCounters(), Sums()
             wanted = statistics if job.settings.with_statistics else None
             try:
                 for stored in traces:
@@ -80,7 +79,7 @@ def run_job(job: Job, lookup: Lookup, limit: TimeLimit) -> JobResult:
             else:
                 result.placed += placed
                 result.counters.update(counters)
-                result.statistics.update(statistics)
+                result.statistics.add(statistics)
     if job.pack:
         for each in result.placed:
             each.entries = list(map(job.pack, each.entries))

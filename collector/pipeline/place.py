@@ -18,7 +18,7 @@ from collector.storage.store import StoreCounters
 from collector.storage.traces import SpanChunk, StoredTrace, TraceChanges, TraceRow
 from otel_bridge.assembly.assembler import Assembler, Trace
 from otel_bridge.assembly.closing import graph_of_loss
-from otel_bridge.statistics.fold import Statistics
+from otel_bridge.statistics.sums import Sums
 
 # A trace is large when its ledger, or what is left waiting, has this many bytes.
 LARGE_BYTES = 64 << 10
@@ -50,7 +50,7 @@ def place(
     largest_trace: int,
     lookup: Lookup,
     counters: StoreCounters,
-    statistics: Statistics | None = None,
+    statistics: Sums | None = None,
 ) -> Placed:
     """Leaves `stored` as it is, and adds to `counters` what became of its spans and log records."""
     row, kept = stored.row, unpack_ledger(stored.ledger)

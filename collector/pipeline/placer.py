@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from collector.otlp.requests import SIGNALS, unpack_groups
 from collector.pipeline.admission import schedule
 from collector.pipeline.jobs import TIME_LIMIT, TURN, Job, JobResult, PlacingSettings, Runner
+from collector.pipeline.operation_counts import OperationCounts
 from collector.pipeline.place import Placed
 from collector.pipeline.workers import WorkerLost
 from collector.storage.large_traces import LargeTraceChanges, LargeTraces
@@ -24,7 +25,6 @@ from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.counters import Reason, RecordCounters
 from otel_bridge.errors import BridgeError
 from otel_bridge.log import ThrottledLog, logger
-from otel_bridge.statistics.fold import Statistics
 
 # A trace gets a strike when its worker ends, and two when that falls silent. With any, it is placed alone.
 # From the first number on it goes to the spare worker, as a slow one does. At the second it is set aside.
@@ -50,7 +50,7 @@ class Placer:
         settings: PlacingSettings,
         sink: Sink,
         log: ThrottledLog,
-        statistics: Statistics | None = None,
+        statistics: OperationCounts | None = None,
         undelivered: Undelivered | None = None,
         on_result: Callable[[], None] = lambda: None,
         on_loss: Callable[[bytes, int], None] = lambda trace_id, spans: None,
@@ -143,7 +143,7 @@ class Placer:
         # Their graphs have yet to be told.
         self._strikes |= {each.changes.row.id: 1 for each in lost if each.changes.row.due is not None}
         if self._statistics:
-            self._statistics.update(result.statistics)
+            self._statistics.add(result.statistics)
         return True
 
     def _outcome(self, job: Job, future: Future[JobResult]) -> tuple[JobResult, dict[int, str]]:

@@ -12,6 +12,7 @@ from collector.pipeline.clock import WaitClock
 from collector.pipeline.engine import Engine
 from collector.pipeline.housekeeping import Housekeeping
 from collector.pipeline.jobs import PlacingSettings, Runner
+from collector.pipeline.operation_counts import OperationCounts
 from collector.pipeline.placer import Placer
 from collector.pipeline.request_queue import RequestQueue
 from collector.storage.budget import DiskBudget
@@ -24,10 +25,6 @@ from otel_bridge.delivery.dispatcher import Dispatcher
 from otel_bridge.delivery.protocol import Backend
 from otel_bridge.log import ThrottledLog, logger
 from otel_bridge.settings import DeliverySettings, GraphSettings, WaitSettings
-from otel_bridge.statistics.fold import Statistics
-
-# Each operation is ten series in /metrics.
-MAX_OPERATIONS = 500
 
 
 class Options(NamedTuple):
@@ -55,7 +52,7 @@ class Pipeline:
         self.admission = Admission(store, options.store.max_trace_spans, waits.settle)
         self.requests = RequestQueue(store, self.admission, self.backpressure, clock, waits, log)
         self.outbox = StoredOutbox(store, RejectedRecords(directory, budget, log))
-        self.statistics = Statistics(MAX_OPERATIONS)
+        self.statistics = OperationCounts(log, monotonic, grace=3 * waits.settle)
         self.undelivered = Undelivered(store)
         self.runner, placing = runner, PlacingSettings(options.graph, waits)
         self.placer = Placer(

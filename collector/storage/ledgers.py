@@ -11,6 +11,7 @@ from otel_bridge.assembly.deadlines import Deadline
 from otel_bridge.assembly.ledger import Call, Graph, Ledger, Node
 from otel_bridge.retries.candidates import Candidate, latest_overflow_key, name_key
 from otel_bridge.spans import Span
+from otel_bridge.statistics.attempts import PlacedAttempt
 
 ReadRows = Callable[[Collection[str]], dict[str, bytes]]
 
@@ -22,6 +23,7 @@ _GROWING: dict[str, tuple[str, Any]] = {
     "unended": ("unended", str),
     "candidates": ("candidates", list[Candidate]),
     "calls": ("calls", list[Call]),
+    "notable": ("notable", list[PlacedAttempt]),
 }
 _pack = msgspec.msgpack.Encoder().encode
 _decoder = cache(msgspec.msgpack.Decoder)

@@ -21,11 +21,11 @@ class Spool:
         self._connection.execute("INSERT INTO items VALUES (?, ?)", (key, body))
         self.count += 1
 
-    def groups(self) -> Iterator[tuple[str, list[bytes]]]:
-        """Keys, and each key's distinct items, in the order in which they first came."""
-        keys = "SELECT key FROM items GROUP BY key ORDER BY min(rowid)"
+    def groups(self, least: int = 1, most: float = float("inf")) -> Iterator[tuple[str, list[bytes]]]:
+        """Keys with so many items, and each key's distinct items, in the order in which they first came."""
+        keys = "SELECT key FROM items GROUP BY key HAVING count(*) BETWEEN ? AND ? ORDER BY min(rowid)"
         self.group("")  # An index cannot be made in the middle of a query.
-        for (key,) in self._connection.execute(keys) if self.count else ():
+        for (key,) in self._connection.execute(keys, (least, most)) if self.count else ():
             yield key, self.group(key)
 
     def group(self, key: str) -> list[bytes]:

@@ -26,7 +26,7 @@ from otel_bridge.assembly.writing import write
 from otel_bridge.counters import Counters, Reason
 from otel_bridge.settings import GraphSettings, WaitSettings
 from otel_bridge.spans import ENDED, Span
-from otel_bridge.statistics.fold import Statistics
+from otel_bridge.statistics.sums import Sums
 
 # The `now` at which every wait is over: the end of the files, or of the process.
 END_OF_TIME = math.inf
@@ -70,7 +70,7 @@ class Assembler:
         now: float,
         counters: Counters,
         running: Container[str] = (),
-        statistics: Statistics | None = None,
+        statistics: Sums | None = None,
     ) -> list[OutboxEntry]:
         """Places what leads to a root or a placed span, and the rest if its wait is over.
 
@@ -101,7 +101,7 @@ class Assembler:
         trace: Trace,
         may_defer: bool,
         counters: Counters,
-        statistics: Statistics | None,
+        statistics: Sums | None,
     ) -> list[OutboxEntry]:
         waiting, ledger, rules = trace.waiting, trace.ledger, self._rules
         has_loss, has_more = (
@@ -121,8 +121,8 @@ class Assembler:
             counters.matched_rules.update(
                 n for n, rule in rules.named.items() if any(map(rule.matches, spans))
             )
-        if statistics:
-            count_attempts(positioned, redacted, statistics)
+        if statistics is not None:
+            count_attempts(positioned, redacted, ledger, statistics)
 
         for each in judged if waiting.logs else ():
             if each.span.state == ENDED:

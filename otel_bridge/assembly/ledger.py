@@ -10,6 +10,7 @@ import msgspec
 from otel_bridge.records.paths import ORDINAL_DIGITS
 from otel_bridge.retries.candidates import Candidates
 from otel_bridge.spans import Attempt, Span
+from otel_bridge.statistics.attempts import PlacedAttempt
 
 MAX_DEPTH = 256
 # The length of the longest path in a node. The children of deeper spans hang from their ancestor there.
@@ -101,6 +102,8 @@ class Ledger(msgspec.Struct, array_like=True):
     recovery_salt: str = ""
     # By an id that two spans share: the resource of the calling one, if the called one's is another.
     shared_ids: dict[str, int] = {}
+    # By graph: the attempts whose counts in the metrics a late span could change.
+    notable: MutableMapping[int, list[PlacedAttempt]] = {}
 
     def add_graph(self, graph: Graph) -> int:
         number, self.graph_count = self.graph_count, self.graph_count + 1

@@ -131,24 +131,31 @@ def _step(
 def _add_notes(entry: Entry, positioned: Positioned, at: Attempt, redacted: Redacted, rules: Rules) -> None:
     """What the span entry says beyond the span's own fields."""
     span, judged = redacted.span, positioned.judged
+    if judged.retry or judged.call or judged.failed or at.number:
+        entry |= counted_notes(positioned)
     if span.status == ERROR and not judged.failed:
         entry["status"] = "error"  # The record's status is not the span's, so the entry keeps that.
     if span.name != positioned.name and span.name:
         entry["name"] = span.name
-    if at.evidence_name:
-        entry["retry_evidence"] = at.evidence_name
-    if judged.retry and judged.retry.hidden:
-        entry["hidden_retries"] = judged.retry.hidden
     if rules.explains and judged.why:
         entry[WHY] = rules.redactor.text(judged.why)
     elif rules.explains and at.number:
         entry[WHY] = f"{at.evidence_name}, judged while it was running"
-    if judged.call and judged.call.report.usage:
-        counts = enumerate(judged.call.report.usage._asdict().items())
-        entry["usage"] = {name: count for place, (name, count) in counts if count or place < 2}
     if redacted.work_id:
         entry["work_id"] = redacted.work_id
-    if judged.failed and will_retry(judged.span):
-        entry["will_retry"] = True
     if redacted.model:
         entry["model"] = redacted.model
+
+
+def counted_notes(positioned: Positioned) -> Entry:
+    """The part of the span entry that the retry statistics read."""
+    judged, at = positioned.judged, positioned.attempt
+    usage = judged.call and judged.call.report.usage
+    notes = {
+        "retry_evidence": at and at.evidence_name,
+        "hidden_retries": judged.retry and judged.retry.hidden,
+        "will_retry": judged.failed and will_retry(judged.span),
+        "usage": usage
+        and {name: n for place, (name, n) in enumerate(usage._asdict().items()) if n or place < 2},
+    }
+    return {key: note for key, note in notes.items() if note}

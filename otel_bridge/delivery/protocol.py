@@ -8,9 +8,10 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from email.utils import parsedate_to_datetime
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 from urllib.parse import quote
+from urllib.request import url2pathname
 
 import httpx
 import msgspec
@@ -19,6 +20,7 @@ from isal import igzip
 from otel_bridge.configuration import read_token
 from otel_bridge.delivery.proxies import environment_proxy, socks_extensions
 from otel_bridge.delivery.receipts import NotAReceipt, Receipt, Rejection, read_receipt
+from otel_bridge.delivery.record_file import append
 from otel_bridge.errors import BridgeError, SettingError
 from otel_bridge.log import printable
 from otel_bridge.records.kinds import FORMAT_VERSION
@@ -110,13 +112,14 @@ class Backend:
 
     def __init__(self, settings: DeliverySettings, *, direct: bool = False) -> None:
         endpoint = settings.endpoint or httpx.URL(DEFAULT_ENDPOINT)
-        base_path = endpoint.path.rstrip("/").removesuffix("/v1/records")
-        self._url = cache(lambda route: endpoint.copy_with(path=f"{base_path}/v1/{route}"))
+        base_path = endpoint.raw_path.decode().partition("?")[0].rstrip("/").removesuffix("/v1/records")
+        self._url = lru_cache(lambda route: endpoint.copy_with(path=f"{base_path}/v1/{route}"))
         # Without credentials or query, for the log.
         self.name = f"{endpoint.scheme}://{endpoint.netloc.decode()}{base_path}"
+        self.file = url2pathname(endpoint.raw_path.decode()) if endpoint.scheme == "file" else None
         self._settings = settings
         self._accepts_our_version = False
-        proxy = settings.proxy or (None if direct else environment_proxy(endpoint))
+        proxy = settings.proxy or (None if direct or self.file else environment_proxy(endpoint))
         self._other_secrets = secrets_of(settings.headers, (settings.endpoint, proxy))
         self._extensions = socks_extensions(proxy, settings.timeout)
         # The start of the first reply that was not of the shape that we assume.
@@ -176,7 +179,7 @@ class Backend:
 
     def stored_graph(self, graph_id: str) -> StoredGraph | None:
         """None if the server lacks the graph, or the local server's route for reading it."""
-        url = self._url("traces/").copy_with(path=self._url("traces/").path + quote(graph_id, safe=""))
+        url = self._url("traces/" + quote(graph_id, safe=""))
         # No step is newer than this revision, so only the summary comes.
         return self._get(url.copy_add_param("since", 10**17), StoredGraph)
 
@@ -201,6 +204,8 @@ class Backend:
         return self._settings.api_key or (read_token(file) if file else "")
 
     def _request(self, method: str, url: httpx.URL, lines: bytes | None) -> Reply:
+        if self.file:
+            return self._append(self.file, lines)
         headers, body = {}, None
         if lines is not None:
             body, size = _as_array(lines), max(len(lines) + 1, 2)
@@ -223,6 +228,13 @@ class Backend:
             raise Unanswered(f"cannot connect: {self._redact(error)}") from error
         except (httpx.HTTPError, OSError) as error:
             raise Unanswered(f"{type(error).__name__}: {self._redact(error)}", may_be_content=True) from error
+
+    def _append(self, file: str, lines: bytes | None) -> Reply:
+        try:
+            append(file, lines or b"")
+        except OSError as error:
+            raise Unanswered(f"cannot write to it: {error.strerror}") from None
+        return Reply(404 if lines is None else 200, httpx.Headers(), b"")
 
     def _read(self, response: httpx.Response) -> bytes:
         body, deadline = bytearray(), time.monotonic() + self._settings.timeout

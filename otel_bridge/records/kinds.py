@@ -109,3 +109,10 @@ def trace_open(graph_id: str, zero_ms: int, tags: Mapping[str, str]) -> TraceOpe
 def step_name(name: str) -> str:
     name = well_formed(name) if name.strip() else UNNAMED
     return name if len(name) <= _MAX_NAME_CHARACTERS else name[: _MAX_NAME_CHARACTERS - 1] + "…"
+
+
+def started_ms(record: TraceOpen) -> int:
+    try:
+        return round(datetime.fromisoformat(record.started_at).timestamp() * 1000)
+    except ValueError:
+        raise ValueError("`started_at` is not a real date and time") from None

@@ -9,8 +9,8 @@ from rich.style import Style
 
 from collector.cli.display.hints import hint_of
 from collector.cli.display.outline import Branch, Outline, outlines_of
-from collector.cli.display.terminal import duration, shown
-from collector.history.summary import counted
+from collector.cli.display.terminal import shown
+from collector.wording import counted, duration
 from otel_bridge.assembly.outbox_entries import OutboxEntry, lines_of
 from otel_bridge.assembly.tree import MISSING_NAME
 from otel_bridge.log import logger, printable

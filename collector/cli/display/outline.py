@@ -4,10 +4,18 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
 from otel_bridge.records.canonical import parse
-from otel_bridge.records.kinds import Record, Slot, Step, StepOpen, TraceClose, TraceOpen, Value, read_record
+from otel_bridge.records.kinds import (
+    Record,
+    Slot,
+    Step,
+    StepOpen,
+    TraceClose,
+    TraceOpen,
+    Value,
+    read_record,
+    started_ms,
+)
 from otel_bridge.records.paths import ORDINAL_DIGITS
 
 
@@ -23,6 +31,7 @@ class Outline:
     def __init__(self, graph_id: str) -> None:
         self.id = graph_id
         self.opening: TraceOpen | None = None
+        self.zero_ms = 0
         self.closing: TraceClose | None = None
         self.attempts: dict[tuple[str, int], Step | StepOpen] = {}
         self._values: dict[str, Value] = {}
@@ -30,7 +39,7 @@ class Outline:
     def add(self, record: Record) -> None:
         match record:
             case TraceOpen():
-                self.opening = record
+                self.opening, self.zero_ms = record, started_ms(record)
             case TraceClose():
                 self.closing = record
             case Value():
@@ -82,10 +91,9 @@ def outlines_of(lines: bytes) -> tuple[list[Outline], list[str]]:
     for line in lines.splitlines():
         try:
             record = read_record(line)
-        except (msgspec.DecodeError, RecursionError) as error:
+            if record.trace_id not in outlines:
+                outlines[record.trace_id] = Outline(record.trace_id)
+            outlines[record.trace_id].add(record)
+        except (ValueError, RecursionError) as error:
             faults.append(str(error))
-            continue
-        if record.trace_id not in outlines:
-            outlines[record.trace_id] = Outline(record.trace_id)
-        outlines[record.trace_id].add(record)
     return list(outlines.values()), faults

@@ -4,30 +4,33 @@ A step's figures depend on the steps above it, so a graph is counted whole, and 
 """
 
 import sqlite3
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from hashlib import sha256
+from importlib.metadata import version
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import msgspec
 
 from collector.local.retries import sums
-from collector.local.retries.sums import ALL_OPERATIONS, OPERATION, Share
 from collector.local.schema import IN_FLIGHT, AttemptRow
+from collector.local.statements import over_rows
+from collector.report import works
+from collector.report.graphs import CountedGraph, slots_needed
+from collector.report.prices import PriceSettings
 from collector.storage.database import Database
 from otel_bridge.log import ThrottledLog
 from otel_bridge.records.canonical import parse
-from otel_bridge.statistics.attempts import PlacedAttempt, steps_of
-from otel_bridge.statistics.findings import GraphTally, Subject, evidence_of
-from otel_bridge.statistics.fold import Counts, Statistics
-from otel_bridge.statistics.operations import OTHER, Operation
-from otel_bridge.statistics.records import attempt_of, slots_needed, weight_of
+from otel_bridge.statistics.sums import Counts
 
 # Requests wait for a transaction, so it is short.
 _GRAPHS_A_TRANSACTION = 256
 _ATTEMPTS_A_TRANSACTION = 2000
 # Bounds the values that are in memory at once.
 _ATTEMPTS_A_READ = 128
+_GRAPHS = "SELECT json_group_array(json_array(id, trace_id, sort_ms, attempt_count, json(tags))) FROM"
+_PIECES = f"SELECT * FROM works WHERE work_id = chosen.value AND piece NOT NULL LIMIT {works.MOST_PIECES + 1}"
+_AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 class _Graph(NamedTuple):
@@ -37,68 +40,102 @@ class _Graph(NamedTuple):
     attempt_count: int
     tags: dict[str, str]
 
-    def share(self, weight: float, counts: Counts, *, is_example: bool, **more: Any) -> Share:
-        example = self.trace_id if is_example else None
-        return Share(self.id, self.sort_ms, weight, counts, example=example, **more)
+
+def use_prices(database: Database, prices: PriceSettings) -> None:
+    """Has all graphs counted again, unless they were counted with these."""
+    own = [(each.model.pattern, each.rates) for each in prices.prices]
+    digest = sha256(msgspec.json.encode([version("genai-prices"), own])).hexdigest()
+    with database.transaction() as sql:
+        if sql.execute("SELECT prices FROM counted_with").fetchall() != [(digest,)]:
+            sums.start_over(sql)
+            sql.execute("DELETE FROM counted_with")
+            sql.execute("INSERT INTO counted_with VALUES (?)", (digest,))
 
 
-def count_some(database: Database, quiet_since: float, log: ThrottledLog) -> bool:
+def count_some(database: Database, quiet_since: float, prices: PriceSettings, log: ThrottledLog) -> bool:
     """Counts a few graphs, and says whether there were any.
 
     A graph waits until it is quiet, or each record of a large one would have it read whole again.
     Only its first count, if it is closed, does not wait.
     """
-    graphs = _choose(database.connection, quiet_since)
-    if not graphs:
+    (rows,) = database.connection.execute(
+        f"""{_GRAPHS} (SELECT * FROM uncounted CROSS JOIN graphs ON id = graph
+            WHERE received_at <= ? OR closed AND NOT EXISTS (SELECT 1 FROM retry_shares WHERE graph = id)
+            LIMIT {_GRAPHS_A_TRANSACTION})""",
+        (quiet_since,),
+    ).fetchone()
+    if not (graphs := _read_graphs(database.connection, rows, prices)):
         return False
-    ids = msgspec.json.encode(list(graphs)).decode()
-    attempts = _read_attempts(database.connection, graphs, ids)
-    shares = [(graph, _shares_of(graphs[graph], attempts[graph])) for graph in graphs if graph in attempts]
+    ids, shares = _as_json(list(graphs)), {number: graph.sums() for number, graph in graphs.items()}
     with database.transaction() as sql:
+        for number, pieces in _store_works(sql, graphs):
+            for change in works.corrections(pieces, only=graphs[number].id):
+                shares[number].add(change)
         sums.remove(sql, ids)
-        known = sums.admit(sql, [subject for _, of_graph in shares for subject in of_graph])
-        rows = []
-        for graph, of_graph in shares:
-            if not of_graph.keys() <= known.keys():
-                log.warn("retry subjects", "too many operations: the Retries page does not tell all apart")
-                of_graph = _shares_of(graphs[graph], attempts[graph], known)
-            rows += [(known[subject], share) for subject, share in of_graph.items() if subject in known]
-        sums.add(sql, ids, rows)
-        sql.execute("DELETE FROM uncounted WHERE graph IN (SELECT value FROM json_each(?))", (ids,))
+        if not sums.add(sql, ids, [(n, graphs[n].zero_ms, own) for n, own in shares.items() if own]):
+            log.warn("retry subjects", "too many operations: the Retries page does not tell all apart")
+        sql.execute(f"DELETE FROM uncounted WHERE graph {_AMONG}", (ids,))
     return True
 
 
-def _choose(sql: sqlite3.Connection, quiet_since: float) -> dict[int, _Graph]:
-    (rows,) = sql.execute(
-        """SELECT json_group_array(json_array(id, trace_id, sort_ms, attempt_count, json(tags))) FROM (
-            SELECT * FROM uncounted CROSS JOIN graphs ON id = graph
-            WHERE received_at <= ? OR closed AND NOT EXISTS (SELECT 1 FROM retry_shares WHERE graph = id)
-            LIMIT ?
-        )""",
-        (quiet_since, _GRAPHS_A_TRANSACTION),
+def count_one(sql: sqlite3.Connection, graph: int, prices: PriceSettings) -> Counts:
+    (rows,) = sql.execute(f"{_GRAPHS} graphs WHERE id = ?", (graph,)).fetchone()
+    return _read_graphs(sql, rows, prices)[graph]._replace(tags={}).sums().totals()
+
+
+def _store_works(
+    sql: sqlite3.Connection, graphs: Mapping[int, CountedGraph]
+) -> list[tuple[int, list[works.Piece]]]:
+    """Returns, for each of a graph's work ids, the pieces of all graphs that have it."""
+    ids, rows = _as_json(list(graphs)), set[tuple[int, str, str | None]]()
+    for number, graph in graphs.items():
+        rows |= {(number, work_id, _as_json(piece)) for work_id, piece in works.pieces_of(graph)}
+        rows |= {(number, each.work_id, None) for each in graph.attempts if each.work_id}
+    changed = rows ^ set(sql.execute(f"SELECT * FROM works WHERE graph {_AMONG}", (ids,)))
+    recount_works(sql, {work_id for _, work_id, _ in changed})
+    sql.execute(f"DELETE FROM works WHERE graph {_AMONG}", (ids,))
+    over_rows(sql, "INSERT INTO works {}", list(rows))
+    joinable = {(number, work_id) for number, work_id, piece in rows if piece}
+    (found,) = sql.execute(
+        f"""SELECT json_group_object(value, json((SELECT json_group_array(json(piece)) FROM ({_PIECES}))))
+        FROM json_each(?) AS chosen""",
+        (_as_json({work_id for _, work_id in joinable}),),
     ).fetchone()
-    graphs = msgspec.json.decode(rows, type=list[_Graph])
-    before = accumulate((graph.attempt_count for graph in graphs), initial=0)
-    return {graph.id: graph for graph, n in zip(graphs, before, strict=False) if n < _ATTEMPTS_A_TRANSACTION}
+    by_work = msgspec.json.decode(found, type=dict[str, list[works.Piece]])
+    return [(number, by_work[work_id]) for number, work_id in sorted(joinable)]
 
 
-def _read_attempts(
-    sql: sqlite3.Connection, graphs: Mapping[int, _Graph], ids: str
-) -> dict[int, list[PlacedAttempt]]:
+def recount_works(sql: sqlite3.Connection, work_ids: Collection[str]) -> None:
+    """What a graph counts for depends on the other graphs of its work."""
+    sql.execute(
+        f"""INSERT OR IGNORE INTO uncounted SELECT own.value FROM json_each(?) AS chosen,
+        json_each((SELECT json_group_array(graph) FROM ({_PIECES}))) AS own""",
+        (_as_json(work_ids),),
+    )
+
+
+def _as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _read_graphs(sql: sqlite3.Connection, rows: str, prices: PriceSettings) -> dict[int, CountedGraph]:
+    """As many of `rows` as make a short transaction."""
+    listed = msgspec.json.decode(rows, type=list[_Graph])
+    before = accumulate((graph.attempt_count for graph in listed), initial=0)
+    chosen = (graph for graph, n in zip(listed, before, strict=False) if n < _ATTEMPTS_A_TRANSACTION)
+    graphs = {graph.id: CountedGraph(graph.trace_id, graph.tags, graph.sort_ms, []) for graph in chosen}
     # Each query gives one row: each fetched row releases the GIL, which is slow to get back.
     (rows,) = sql.execute(
-        """SELECT group_concat('[' || graph || ',' || document || ']') FROM attempts
-        WHERE graph IN (SELECT value FROM json_each(?))""",
-        (ids,),
+        f"SELECT group_concat('[' || graph || ',' || document || ']') FROM attempts WHERE graph {_AMONG}",
+        (_as_json(list(graphs)),),
     ).fetchone()
     stored = msgspec.json.decode(f"[{rows or ''}]", type=list[tuple[int, AttemptRow]])
     completed = [(graph, attempt) for graph, attempt in stored if attempt.status != IN_FLIGHT]
-    by_graph = defaultdict(list)
     for start in range(0, len(completed), _ATTEMPTS_A_READ):
         some = completed[start : start + _ATTEMPTS_A_READ]
         for (graph, attempt), slots in zip(some, _read_slots(sql, some), strict=True):
-            by_graph[graph].append(attempt_of(attempt, slots, graphs[graph].tags))
-    return by_graph
+            graphs[graph].add(attempt, slots, prices)
+    return graphs
 
 
 def _read_slots(sql: sqlite3.Connection, attempts: Sequence[tuple[int, AttemptRow]]) -> list[dict[str, Any]]:
@@ -113,58 +150,10 @@ def _read_slots(sql: sqlite3.Connection, attempts: Sequence[tuple[int, AttemptRo
         """SELECT CAST(json_group_array(json_array(key, CAST(bytes AS TEXT))) AS BLOB)
         FROM json_each(?) CROSS JOIN contents
         ON graph = json_extract(value, '$[0]') AND content_id = json_extract(value, '$[1]')""",
-        (msgspec.json.encode(wanted).decode(),),
+        (_as_json(wanted),),
     ).fetchone()
     slots: list[dict[str, Any]] = [{} for _ in attempts]
     for index, text in msgspec.json.decode(texts.decode(errors="replace")):
         _, _, position, slot = wanted[index]
         slots[position][slot] = parse(text)
     return slots
-
-
-def _shares_of(
-    graph: _Graph, attempts: Sequence[PlacedAttempt], known: Mapping[Subject, int] | None = None
-) -> dict[Subject, Share]:
-    """Given the `known` subjects, it counts all other operations as one."""
-    weight = weight_of(graph.tags, attempts)
-    findings = {subject: _finding_share(graph, seen) for subject, seen in evidence_of(attempts).items()}
-    if known is not None:
-        attempts = [
-            each if _subject(each.operation) in known else msgspec.structs.replace(each, operation=OTHER)
-            for each in attempts
-        ]
-    statistics = Statistics(max_operations=len(attempts))
-    statistics.add(attempts, weight=1.0)  # Whole numbers could outgrow SQLite's.
-    totals = statistics.totals()
-    paths = _costliest_paths(attempts) if totals.retried else {}
-    shares = {ALL_OPERATIONS: graph.share(weight, totals, is_example=totals.retried > 0)}
-    for operation, counts in statistics.operations.items():
-        path = paths.get(operation)
-        shares[_subject(operation)] = graph.share(weight, counts, is_example=path is not None, path=path)
-    return shares | findings
-
-
-def _finding_share(graph: _Graph, seen: GraphTally) -> Share:
-    return graph.share(
-        1,  # Sampling keeps every retry.
-        Counts(steps=seen.steps, wasted_us=float(seen.wasted_us)),
-        is_example=seen.steps > 0,
-        retries=seen.retries,
-        steps_against=seen.steps_against,
-        calls=seen.calls,
-        layer_attempts=msgspec.json.encode(seen.layer_attempts).decode(),
-    )
-
-
-def _costliest_paths(attempts: Sequence[PlacedAttempt]) -> dict[Operation, str]:
-    costly = [
-        step
-        for step in steps_of(attempts)
-        if step.is_retried or (step.is_wasted and any(step.attempts[0].usage or ()))
-    ]
-    costly.sort(key=lambda step: (step.is_retried, step.wasted_us), reverse=True)
-    return {step.operation: step.path for step in reversed(costly)}
-
-
-def _subject(operation: Operation) -> Subject:
-    return Subject(OPERATION, (operation,))

@@ -1,80 +1,33 @@
 """Keeps the report's figures summed by period, so that a time range is read from few rows.
 
 - A subject is what figures are about: a graph's totals, an operation, or a possible finding.
-- A share is one graph's figures for one subject, not yet weighed.
-- `retry_sums` has the weighed sum of the shares in each period, for periods of three lengths. A share is
+- A share is one graph's figures for one subject.
+- `retry_sums` has the sum of the shares in each period, for periods of three lengths. A share is
   added when its graph is counted, and subtracted when the graph is counted again or removed.
 """
 
 import sqlite3
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any
 
 import msgspec
 
 from collector.local.statements import over_rows
-from otel_bridge.statistics import report
-from otel_bridge.statistics.findings import Subject
-from otel_bridge.statistics.fold import Counts
-from otel_bridge.statistics.operations import OTHER
-
-# The kinds of subject, beside those of findings.
-TOTALS, OPERATION = "totals", "operation"
-ALL_OPERATIONS = Subject(TOTALS, ())
-OTHER_OPERATIONS = Subject(OPERATION, (OTHER,))
+from collector.report import summing
+from otel_bridge.statistics.sums import OPERATION, TOTALS, WHOLE, Counts, Subject, Sums
 
 # A period is a graph's start in milliseconds, shifted right: about 19 hours, 17 minutes and 16 seconds.
 _SHIFTS = (26, 20, 14)
-# A finding uses `steps`, `wasted_us` and the last two.
-_FIGURES = (*Counts.__struct_fields__, "retries", "steps_against")
-# Each column of `retry_sums`, and what one share adds to it.
-_SUMMED = {figure: f"weight * {figure}" for figure in _FIGURES} | {
-    "graphs": "weight",
-    "weighed_shares": "weight > 1",
-    "shares": "1",
-}
-
-
-class Summed(msgspec.Struct, array_like=True, gc=False):
-    """One subject's sums over a time range."""
-
-    id: int
-    key: str
-    counts: list[float]
-    retries: float
-    steps_against: float
-    graphs: float
-    weighed_shares: float
-
-    @property
-    def subject(self) -> Subject:
-        return _decode_subject(self.key)
-
-
-class Share(NamedTuple):
-    graph: int
-    sort_ms: int
-    weight: float
-    counts: Counts
-    retries: float = 0
-    steps_against: float = 0
-    # The graph's trace id, if it shows the subject's retries or wasted tokens.
-    example: str | None = None
-    # Of an operation's costliest step.
-    path: str | None = None
-    # Of a storm's worst case. The attempts are a JSON array.
-    calls: int = 0
-    layer_attempts: str | None = None
-
-
-_SHARE_COLUMNS = ", ".join(("subject", *Share._fields[:3], *Counts.__struct_fields__, *Share._fields[4:]))
+_FIGURES = Counts.__struct_fields__
+_NO_EXAMPLE = (None,) * 5
 _OF_GRAPHS = "graph IN (SELECT value FROM json_each(:graphs))"
-_ADD_TO_SUMS = f"""INSERT INTO retry_sums (shift, period, subject, {", ".join(_SUMMED)})
-    SELECT column1, sort_ms >> column1, subject, {", ".join(f":sign * total({s})" for s in _SUMMED.values())}
+_ADD_TO_SUMS = f"""INSERT INTO retry_sums
+    SELECT column1, sort_ms >> column1, subject, {", ".join(f":sign * total({s})" for s in (*_FIGURES, 1))}
     FROM retry_shares CROSS JOIN (VALUES {", ".join(f"({shift})" for shift in _SHIFTS)})
     WHERE {_OF_GRAPHS} GROUP BY 1, 2, 3
     ON CONFLICT (shift, period, subject)
-    DO UPDATE SET {", ".join(f"{column} = {column} + excluded.{column}" for column in _SUMMED)}"""
+    DO UPDATE SET {", ".join(f"{each} = {each} + excluded.{each}" for each in (*_FIGURES, "shares"))}"""
 _ADD_TO_SUBJECTS = f"""UPDATE retry_subjects SET shares = shares + :sign * number
     FROM (SELECT subject, count(*) AS number FROM retry_shares WHERE {_OF_GRAPHS} GROUP BY subject)
     WHERE id = subject"""
@@ -82,11 +35,29 @@ _ADD_TO_SUBJECTS = f"""UPDATE retry_subjects SET shares = shares + :sign * numbe
 _decode_subject = msgspec.json.Decoder(Subject).decode
 
 
-def add(sql: sqlite3.Connection, graphs: str, shares: Iterable[tuple[int, Share]]) -> None:
-    """`graphs` is a JSON array of ids, and each of their shares comes with its subject's id."""
-    rows = [(subject, *s[:3], *msgspec.structs.astuple(s.counts), *s[4:]) for subject, s in shares]
-    over_rows(sql, f"INSERT INTO retry_shares ({_SHARE_COLUMNS}) {{}}", rows)
+def add(sql: sqlite3.Connection, graphs: str, shares: Sequence[tuple[int, int, Sums]]) -> bool:
+    """`graphs` is a JSON array of ids. Each comes again with its start and sums. Says whether all fitted."""
+    subjects = dict.fromkeys(
+        (WHOLE, summing.OTHER_OPERATIONS, *(subject for *_, sums in shares for subject in sums))
+    )
+    ids = _admit(sql, list(subjects))
+    rows = []
+    for graph, sort_ms, sums in shares:
+        # The whole's share has the totals, for the chart.
+        sums[WHOLE] = summing.bounded(sums, ids.__contains__).totals()
+        if sums.examples:
+            sums.examples[WHOLE] = max(sums.examples.values())
+        for subject, counts in sums.items():
+            example: tuple[Any, ...] = _NO_EXAMPLE
+            if best := sums.examples.get(subject):
+                example = best.calls, float(best.wasted_us), *best[2:4], msgspec.json.encode(best[4]).decode()
+            # Whole numbers could outgrow SQLite's.
+            rows.append(
+                (graph, ids[subject], sort_ms, *map(float, msgspec.structs.astuple(counts)), *example)
+            )
+    over_rows(sql, "INSERT INTO retry_shares {}", rows)
     _apply(sql, graphs, 1)
+    return len(ids) == len(subjects)
 
 
 def remove(sql: sqlite3.Connection, graphs: str) -> None:
@@ -97,7 +68,7 @@ def remove(sql: sqlite3.Connection, graphs: str) -> None:
 
 
 def start_over(sql: sqlite3.Connection) -> None:
-    for table in ("retry_shares", "retry_sums", "retry_subjects"):
+    for table in ("retry_shares", "retry_sums", "retry_subjects", "works"):
         sql.execute(f"DELETE FROM {table}")
     sql.execute("INSERT OR IGNORE INTO uncounted SELECT id FROM graphs")
 
@@ -114,59 +85,53 @@ def known_ids(sql: sqlite3.Connection, subjects: Iterable[Subject]) -> dict[Subj
     return {_decode_subject(key): number for items in found for key, number in items}
 
 
-def admit(sql: sqlite3.Connection, subjects: Sequence[Subject]) -> dict[Subject, int]:
+def _admit(sql: sqlite3.Connection, subjects: Sequence[Subject]) -> dict[Subject, int]:
     """The ids of the subjects, less those that are new and past the report's bounds."""
-    subjects = list(dict.fromkeys((ALL_OPERATIONS, OTHER_OPERATIONS, *subjects)))
     ids = known_ids(sql, subjects)
-    last_id, operations, findings = sql.execute(
+    last_id, operations, others = sql.execute(
         """SELECT coalesce(max(id), 0), count(*) FILTER (WHERE kind = :operation AND key != :other),
             count(*) FILTER (WHERE kind NOT IN (:operation, :totals)) FROM retry_subjects""",
-        {"operation": OPERATION, "totals": TOTALS, "other": _key(OTHER_OPERATIONS)},
+        {"operation": OPERATION, "totals": TOTALS, "other": _key(summing.OTHER_OPERATIONS)},
     ).fetchone()
-    # By whether the subject is an operation.
-    free = {True: report.MAX_OPERATIONS - operations, False: report.MAX_SUBJECTS - findings}
-    rows: list[tuple[int, str, str]] = []
-    for subject in subjects:
-        if subject in ids:
-            continue
-        if subject not in (ALL_OPERATIONS, OTHER_OPERATIONS):
-            if free[subject.kind == OPERATION] <= 0:
-                continue
-            free[subject.kind == OPERATION] -= 1
-        ids[subject] = last_id + len(rows) + 1
-        rows.append((ids[subject], subject.kind, _key(subject)))
-    over_rows(sql, "INSERT INTO retry_subjects (id, kind, key) {}", rows)
+    new = summing.admitted(
+        (each for each in subjects if each not in ids), Counter({True: operations, False: others})
+    )
+    ids |= {subject: number for number, subject in enumerate(new, last_id + 1)}
+    over_rows(sql, "INSERT INTO retry_subjects (id, kind, key) {}", [(ids[s], s.kind, _key(s)) for s in new])
     return ids
 
 
-def between(sql: sqlite3.Connection, since_ms: int, until_ms: int) -> list[Summed]:
-    """Over the graphs that start in the range."""
-    parts: list[str] = []
-    arguments: list[int] = []
-    for shift, first, end in _covering(since_ms, until_ms, _SHIFTS):
-        if shift:
-            parts.append(f"""SELECT subject, {", ".join(_SUMMED)} FROM retry_sums
-                WHERE shift = {shift} AND period >= ? AND period < ?""")
-        else:
-            parts.append(f"""SELECT subject, {", ".join(f"{s} AS {c}" for c, s in _SUMMED.items())}
-                FROM (SELECT id AS graph, sort_ms FROM graphs WHERE sort_ms >= ? AND sort_ms < ?)
-                CROSS JOIN retry_shares USING (graph, sort_ms)""")
-        arguments += first, end
-    if not parts:
-        return []
-    counts, others = (
-        ", ".join(f"total({column})" for column in columns)
-        for columns in (Counts.__struct_fields__, Summed.__struct_fields__[3:])
+def between(sql: sqlite3.Connection, since_ms: int, until_ms: int) -> tuple[Sums, dict[Subject, int]]:
+    """Over the graphs that start in the range; and each subject's id."""
+    sums, figures = Sums(), ", ".join(_FIGURES)
+    if not (runs := list(_covering(since_ms, until_ms, _SHIFTS))):
+        return sums, {}
+    parts = (
+        f"SELECT subject, {figures} FROM retry_sums WHERE shift = {shift} AND period >= ? AND period < ?"
+        if shift
+        else f"""SELECT subject, {figures}
+            FROM (SELECT id AS graph, sort_ms FROM graphs WHERE sort_ms >= ? AND sort_ms < ?)
+            CROSS JOIN retry_shares USING (graph, sort_ms)"""
+        for shift, _, _ in runs
     )
     (rows,) = sql.execute(
         f"""SELECT group_concat(summed) FROM (
             SELECT json_array(
-                subject, (SELECT key FROM retry_subjects WHERE id = subject), json_array({counts}), {others}
+                subject, json((SELECT key FROM retry_subjects WHERE id = subject)),
+                json_array({", ".join(f"total({figure})" for figure in _FIGURES)})
             ) AS summed FROM ({" UNION ALL ".join(parts)}) GROUP BY subject
         )""",
-        arguments,
+        [bound for _, *bounds in runs for bound in bounds],
     ).fetchone()
-    return msgspec.json.decode(f"[{rows or ''}]", type=list[Summed])
+    summed = msgspec.json.decode(f"[{rows or ''}]", type=list[tuple[int, Subject, Counts]])
+    sums.update({subject: counts for _, subject, counts in summed})
+    whole = sums.pop(WHOLE, Counts())
+    sums[WHOLE] = Counts(
+        wasted_us=whole.wasted_us - sums.totals().wasted_us,
+        graphs=whole.graphs,
+        sampled_graphs=whole.sampled_graphs,
+    )
+    return sums, {subject: number for number, subject, _ in summed}
 
 
 def _covering(since_ms: int, until_ms: int, shifts: Sequence[int]) -> Iterator[tuple[int, int, int]]:

@@ -1,0 +1,1 @@
+"""The report over whole graphs, which the command and the local server share."""
