@@ -36,6 +36,12 @@ def test_each_complaint_makes_the_next_attempt(form, role):
     assert attempts(form(ASKED), form(ASKED, *again), form(ASKED, *again, *again)) == [0, 1, 2]
 
 
+def test_a_complaint_in_the_first_person_is_one_if_it_is_about_the_answer():
+    about_the_answer, own = "I could not parse your reply: invalid JSON", "I get invalid JSON from the API."
+    assert attempts(chat(ASKED), chat(ASKED, ANSWER, said(about_the_answer))) == [0, 1]
+    assert attempts(chat(ASKED), chat(ASKED, ANSWER, said(own))) == [0, 0]
+
+
 def test_a_reask_has_its_evidence_and_leaves_the_status_as_it_was(timeline):
     root, first, second = spans_of([chat(ASKED), chat(ASKED, ANSWER, said(COMPLAINT))])
     line = timeline()

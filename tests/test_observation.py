@@ -127,6 +127,11 @@ def test_a_permanent_failure_and_a_repair_make_no_retry_but_a_token_refresh_does
     assert attempts(call(GET, 401), between, call(GET)) == [0, 0, 1]
 
 
+def test_a_client_that_is_backing_off_retries_a_conflict_too():
+    assert attempts(call(POST, 500), call(POST, 409, pause=50), call(POST, pause=100)) == [0, 1, 2]
+    assert attempts(call(POST, 500), call(POST, 409, pause=50), call(POST, pause=50)) == [0, 1, 0]
+
+
 def test_a_throttle_with_a_400_is_transient():
     throttled = POST | {"http.response.status_code": 400}
     assert attempts(call(throttled, "ThrottlingException: Rate exceeded"), call(POST)) == [0, 1]

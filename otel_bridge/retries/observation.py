@@ -16,6 +16,7 @@ from otel_bridge.spans import Span
 
 # A retry's pauses hold or grow. With jitter they may shrink, but seldom by this factor.
 _COLLAPSE = 10
+_BACKOFF = 1.3
 _FAILURES = {
     Failure.TRANSIENT: "a transient failure",
     Failure.ABORTED: "an aborted transaction",
@@ -36,6 +37,7 @@ def observe(earlier: Candidate, span: Span, evidence: Evidence, run: RunShape) -
     return (
         _by_numbers(earlier.evidence, evidence)
         or _by_parent(run)
+        or _by_backoff(earlier, run)
         or _by_failure(earlier.evidence, evidence, run)
         or _by_sequence(earlier, span, run)
         or _by_other_work(earlier.evidence, evidence, run)
@@ -61,6 +63,14 @@ def _by_parent(run: RunShape) -> Observed | None:
     return (
         Observed(True, "the same request again within one client call") if run.is_within_one_call() else None
     )
+
+
+def _by_backoff(earlier: Candidate, run: RunShape) -> Observed | None:
+    """A client that is backing off may also retry what looks permanent, such as a 409."""
+    is_growing = PAUSE_NS <= earlier.pause_ns < run.pause_ns / _BACKOFF
+    if is_growing and earlier.evidence.failure is Failure.PERMANENT and not run.between:
+        return Observed(True, "the same request again, after a longer pause than before the last attempt")
+    return None
 
 
 def _by_failure(earlier: Evidence, later: Evidence, run: RunShape) -> Observed | None:

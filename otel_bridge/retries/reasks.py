@@ -13,8 +13,8 @@ _COMPLAINT = re.compile(
     r"|(?:json|output|response|answer|reply)\b[^.]{0,40} (?:is|was) (?:invalid|not (?:a )?valid)"
     r"|(?:not|n't) (?:match|conform|satisf).{0,30}(?:schema|format)"
 )
-# A person who asks about an error of their own.
-_PERSON = re.compile(r"\?\s*\Z|\A[^\n]{0,100}\b(?:i|my|we|our)\b")
+# A person who asks about an error of their own. "I could not parse that" is about the answer.
+_PERSON = re.compile(r"\?\s*\Z|\A(?!.{0,40}\b(?:your|that:))[^\n]{0,100}\b(?:i|my|we|our)\b")
 _READ_CHARACTERS = 2000
 
 
