@@ -53,6 +53,15 @@ def with_a_key(directory: Path, sink_url: str, wait: str) -> Program:
     return ours(directory, sink_url, wait, "--redact-keys", "card_number")
 
 
+def with_tenants(number: int) -> Start:
+    def start(directory: Path, sink_url: str, wait: str) -> Program:
+        (config := directory / "tenants.toml").write_text("".join(f"[tenants.t{n}]\n" for n in range(number)))
+        flags = "--config", config, "--tenant-attribute", "service.namespace"
+        return ours(directory / "data", sink_url, wait, *flags)
+
+    return start
+
+
 def released(directory: Path, sink_url: str, wait: str) -> Program:
     return ours(directory, sink_url, wait, **builds.variables(builds.released()))
 
@@ -160,6 +169,16 @@ def longest_wait(start: Start, trace: Sequence[bytes], other: bytes) -> float:
             waits.append(time.perf_counter() - began)
             time.sleep(0.01)
         return max(waits)
+
+
+def measure_idle(start: Start, requests: Sequence[bytes], seconds: float = 20) -> tuple[float, float]:
+    """The share of a core, and the megabytes, once each request's one span is delivered."""
+    with _running(start, "0.2s") as (program, sink):
+        _send(program, requests, 1)
+        sink.wait_for(len(requests))
+        before = sum(_cpu_seconds(program))
+        time.sleep(seconds)
+        return (sum(_cpu_seconds(program)) - before) / seconds, _peak_mb(program)
 
 
 def peak_while_waiting(start: Start, requests: Sequence[bytes]) -> float:

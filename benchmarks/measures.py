@@ -6,11 +6,11 @@ from functools import cache
 from typing import NamedTuple
 
 from benchmarks import builds, captured, collectors
-from support.otlp import request, span
+from support.otlp import of_tenant, request, span
 from support.program import run_python
 from support.reference import CAPTURES
 from support.sink import Sink
-from support.workloads import Shape, requests
+from support.workloads import REQUEST_SPANS, Shape, requests
 
 SPANS = {"web": 200_000, "llm": 40_000, "captures": 40_000, "varied keys": 20_000}
 CONTENDERS = {
@@ -140,7 +140,23 @@ def small_requests(scale: float) -> Iterator[Figure]:
             yield Figure("One-span requests that share a commit", "", name, cost.requests_per_commit)
 
 
+def tenants(scale: float) -> Iterator[Figure]:
+    for name, number in (("ours", 50), ("no tenants", 0)):
+        first_spans = [of_tenant(f"t{n}", request(span(1, trace=n + 1))) for n in range(50)]
+        share, peak = collectors.measure_idle(collectors.with_tenants(number), first_spans)
+        yield Figure("50 idle tenants: CPU", "% of a core", name, 100 * share)
+        yield Figure("50 idle tenants: memory", "MB", name, peak)
+    spans = int(SPANS["web"] * scale) // 10
+    for what, size in (("a request for each", REQUEST_SPANS), ("all in each request", REQUEST_SPANS // 10)):
+        own = [[of_tenant(f"t{n}", body) for body in _requests(Shape(), spans, size, n)] for n in range(10)]
+        turns = list(zip(*own, strict=True))
+        bodies = [body for turn in turns for body in ([b"".join(turn)] if size < REQUEST_SPANS else turn)]
+        for name, number in (("ours", 10), ("no tenants", 0)):
+            cost = collectors.measure(collectors.with_tenants(number), bodies, 10 * spans)
+            yield Figure(f"Collector CPU, ten tenants, {what}", "µs a span", name, cost.cpu_us_per_span)
+
+
 MEASURES: dict[str, Callable[[float], Iterator[Figure]]] = {
     function.__name__: function
-    for function in (collector, workers, sampling, in_process, growth, waiting, small_requests)
+    for function in (collector, workers, sampling, in_process, growth, waiting, small_requests, tenants)
 }

@@ -5,10 +5,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from faults import backlog, crashes, endless, overload, receipts, refusals
+from faults import backlog, crashes, endless, overload, receipts, refusals, tenants
 from support.faults.report import Report
 
-_PARTS = ("refusals", "receipts", "overload", "endless", "crashes", "sampling", "backlog")
+_PARTS = ("refusals", "receipts", "overload", "endless", "crashes", "sampling", "backlog", "tenants")
 
 
 def main() -> int:
@@ -41,6 +41,8 @@ def main() -> int:
             crashes.run(Path(scratch), arguments.seed, spans // 2, kills // 2, report, sample_rate=0.05)
         if "backlog" in parts:
             backlog.run(Path(scratch), arguments.seed, backed_up, report)
+        if "tenants" in parts:
+            tenants.run(Path(scratch), arguments.seed, spans // 4, 30 if arguments.short else 100, report)
     report.section(
         f"{report.failures} checks failed; seed {arguments.seed}, {time.monotonic() - began:.0f} s"
     )

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import time
+from types import SimpleNamespace
 from typing import cast
 
 import msgspec
@@ -104,7 +105,14 @@ def _place(requests: list[ParsedRequest]) -> None:
             traces.setdefault(trace_id, []).append(chunk)
     for trace_id, chunks in traces.items():
         stored = StoredTrace(TraceRow(0, trace_id), chunks)
-        placed = place(stored, END_OF_TIME, _ASSEMBLER, 1, cast(Lookup, None), counters)
+        placed = place(
+            stored,
+            END_OF_TIME,
+            _ASSEMBLER,
+            1,
+            cast(Lookup, SimpleNamespace(is_shared=lambda _: False)),
+            counters,
+        )
         for entry in placed.entries:
             assert len([json.loads(line) for line in entry.body.split(b"\n")[:-1]]) == entry.count
         assert len(placed.changes.finished) == len(chunks), "something still waits"

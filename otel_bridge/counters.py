@@ -54,10 +54,10 @@ LOSS_REASONS = {
     Reason.TRACE_TOO_LARGE: "too many spans of their trace are waiting",
     Reason.MEMORY: "the memory bound was reached",
     Reason.SHUTDOWN: "they came after shutdown",
-    Reason.QUOTA: "waiting log records have used their share of space",
+    Reason.QUOTA: "their share of the disk was used up",
     Reason.LATE: "their span was already placed",
     Reason.NO_SPAN: "they belong to no span that arrived",
-    Reason.DAMAGED: "they were in a damaged part of the store",
+    Reason.DAMAGED: "the store was damaged",
 }
 
 

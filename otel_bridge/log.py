@@ -5,8 +5,11 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextvars import ContextVar
 
 logger = logging.getLogger("otel_bridge")
+# The collector's tenant that this thread is working for.
+tenant_in_log = ContextVar("tenant", default="")
 
 _PERIOD_SECONDS = 60.0
 
@@ -22,17 +25,21 @@ class ThrottledLog:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
+        self.tenant = tenant_in_log.get()
+        self._logger = logging.LoggerAdapter(
+            logger, {"otel_bridge_tenant": self.tenant} if self.tenant else {}
+        )
         self._lock = threading.Lock()
         self._next_allowed: dict[str, float] = {}
         self._held_back: Counter[str] = Counter()
 
     def warn(self, topic: str, message: str, *arguments: object, exc_info: bool | Exception = False) -> None:
         if self._is_due(topic):
-            logger.warning(message, *arguments, exc_info=exc_info)
+            self._logger.warning(message, *arguments, exc_info=exc_info)
 
     def info(self, topic: str, message: str, *arguments: object) -> None:
         if self._is_due(topic):
-            logger.info(message, *arguments)
+            self._logger.info(message, *arguments)
 
     def tally(self, message: str, number: int) -> None:
         """Logs `message % n`. A number that is held back is added to the next such line."""
@@ -46,7 +53,7 @@ class ThrottledLog:
                 with self._lock:
                     number = self._held_back.pop(message, 0)
                 if number:
-                    logger.warning(message, number)
+                    self._logger.warning(message, number)
 
     def _is_due(self, topic: str) -> bool:
         with self._lock:

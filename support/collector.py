@@ -8,7 +8,9 @@ from collector.network.address import Address
 from collector.network.web_server import WebServer
 from collector.otlp.requests import TRACES, split
 from collector.pipeline.jobs import Runner
+from collector.pipeline.tenants import TOP
 from collector.pipeline.wiring import Options, Pipeline
+from collector.receivers.credentials import Credentials
 from collector.receivers.grpc_receiver import GrpcReceiver
 from collector.receivers.handling import BODY_SECONDS, ExportHandler
 from collector.receivers.http_receiver import HttpReceiver
@@ -47,8 +49,11 @@ class Bench(Client):
         self._start()
 
     def serve(self, body_seconds=BODY_SECONDS, *, running=True):
-        handler = self.handler = ExportHandler(self.pipeline, self._load(ReceiverSettings), body_seconds)
-        monitor, app = Monitor(self.pipeline, handler), HttpReceiver(handler).app
+        pipelines, settings = {TOP: self.pipeline}, self._load(ReceiverSettings)
+        handler = self.handler = ExportHandler(
+            pipelines, settings, Credentials({TOP: settings}), body_seconds
+        )
+        monitor, app = Monitor(pipelines, handler), HttpReceiver(handler).app
         app.add_routes(monitor.routes())
         if running:
             self.pipeline.start()

@@ -3,7 +3,10 @@
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+from collector.otlp.envelope import Envelope
 
 EPOCH_NS = 1_750_000_000_000_000_000
 TRACE = 0xA1
@@ -66,3 +69,11 @@ def request(*items, resource=None, scope="tests"):
         return ExportLogsServiceRequest(resource_logs=[common | {"scope_logs": scopes}]).SerializeToString()
     scopes = [{"scope": {"name": scope}, "spans": items}]
     return ExportTraceServiceRequest(resource_spans=[common | {"scope_spans": scopes}]).SerializeToString()
+
+
+def of_tenant(name, body):
+    """The same request, with `service.namespace` on each resource."""
+    envelope = Envelope.FromString(body)
+    for resource in envelope.resources:
+        resource.resource.append(Resource(attributes=pairs({"service.namespace": name})).SerializeToString())
+    return envelope.SerializeToString()

@@ -54,9 +54,9 @@ def start():
 @pytest.fixture
 def collect(start, backend, tmp_path):
     """Starts a collector in front of `backend`, with short waits. Later flags override earlier ones."""
-    quick = ("--settle", "0.2", "--max-backoff", "0.2", "--endpoint", backend.url)
+    quick = ("--settle", "0.2", "--max-backoff", "0.2", "--data-dir", tmp_path / "data")
     return lambda *flags, **variables: start(
-        "collect", *ANY_PORTS, "--data-dir", tmp_path / "data", *quick, *flags, **variables
+        "collect", *ANY_PORTS, *quick, *flags, **{"OTEL_BRIDGE_ENDPOINT": backend.url} | variables
     )
 
 

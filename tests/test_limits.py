@@ -137,11 +137,11 @@ def test_spans_over_a_traces_limit_are_refused_and_counted_in_its_graph(bench, b
 def test_requests_over_the_concurrent_limit_are_asked_to_retry(bench):
     collector = bench(max_concurrent_requests=2).serve()
     with stalled_http(collector), stalled_grpc(collector):
-        eventually(lambda: collector.handler.capacity.requests == 2)
+        eventually(lambda: collector.handler.capacities[""].requests == 2)
         assert why(collector.post(PLAIN)) == (503, "more than 2 requests are under way")
         assert grpc_code(collector, PLAIN) == "UNAVAILABLE"
         assert collector.get("/healthz").status_code == 200
-    eventually(lambda: collector.handler.capacity.requests == 0)
+    eventually(lambda: collector.handler.capacities[""].requests == 0)
     assert_goes_on(collector)
 
 

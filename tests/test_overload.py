@@ -22,9 +22,9 @@ ROOT = request(span(1))
 @contextlib.contextmanager
 def no_place_left(collector):
     with stalled_http(collector), stalled_http(collector):
-        eventually(lambda: collector.handler.capacity.requests == 2)
+        eventually(lambda: collector.handler.capacities[""].requests == 2)
         yield
-    eventually(lambda: collector.handler.capacity.requests == 0)
+    eventually(lambda: collector.handler.capacities[""].requests == 0)
 
 
 @contextlib.contextmanager
@@ -50,13 +50,13 @@ def test_a_span_that_is_refused_and_retried_is_not_missed(bench, backend, overlo
 def test_grpc_is_refused_before_its_message_is_read_when_http_holds_the_memory(bench):
     collector = bench().serve()
     with no_memory_left(collector), stalled_grpc(collector):
-        eventually(lambda: collector.handler.outcomes["grpc", "retry"], 10)
+        eventually(lambda: collector.handler.outcomes["", "grpc", "retry"], 10)
     assert collector.pipeline.clock.paused_for() == 30
 
 
 def test_grpc_reads_only_as_many_messages_as_could_fit_and_http_goes_on(bench):
     collector = bench().serve()
-    capacity = collector.handler.capacity
+    capacity = collector.handler.capacities[""]
     with contextlib.ExitStack() as calls:
         for _ in range(8):
             calls.enter_context(stalled_grpc(collector))

@@ -168,7 +168,7 @@ def test_several_frames_make_one_body_but_not_endless_ones(bench, encoding, comp
 
 
 def outcomes(collector):
-    return eventually(lambda: {key: n for key, n in collector.handler.outcomes.copy().items() if n})
+    return eventually(lambda: {key[1:]: n for key, n in collector.handler.outcomes.copy().items() if n})
 
 
 @pytest.mark.parametrize(
@@ -203,7 +203,7 @@ def test_a_senders_deadline_is_logged_and_counted_as_such(bench, caplog):
 def test_a_sender_that_hangs_up_is_counted_as_cancelled(bench, transport, stalled):
     collector = bench().serve()
     with stalled(collector):
-        eventually(lambda: collector.handler.capacity.requests)
+        eventually(lambda: collector.handler.capacities[""].requests)
         time.sleep(0.3)
     assert outcomes(collector) == {(transport, "cancelled"): 1}
 

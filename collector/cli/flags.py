@@ -4,10 +4,15 @@ import argparse
 import dataclasses
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar
 
 from collector.cli.logs import LogSettings
+from collector.cli.tenant_settings import TenantChoice, of_tenant, tenant_tables
+from collector.pipeline.tenants import TOP, about
+from collector.pipeline.wiring import Options
+from collector.storage.settings import DataSettings
 from otel_bridge import configuration
 from otel_bridge.errors import SettingError
 from otel_bridge.settings import ProcessSettings
@@ -20,20 +25,51 @@ _PRECEDENCE = (
 )
 
 
+@dataclasses.dataclass
 class Given:
     """What the user gave: flags and operands in `arguments`, and behind them the variables and config."""
 
-    def __init__(self, arguments: argparse.Namespace, config: Mapping[str, Any]) -> None:
-        self.arguments = arguments
-        self._config = config
+    arguments: argparse.Namespace
+    config: Mapping[str, Any] = dataclasses.field(repr=False)
+    tenant: str = TOP
+
+    def __post_init__(self) -> None:
+        self._tables = tenant_tables(self.config.get("tenants", {}))
 
     def settings(self, group: type[Group]) -> Group:
-        return configuration.load(group, vars(self.arguments), self._config)
+        top = configuration.load(group, vars(self.arguments), self.config)
+        with about(self.tenant):
+            return of_tenant(top, self.tenant, self._tables[self.tenant]) if self.tenant else top
+
+    @property
+    def directory(self) -> Path:
+        return self.settings(DataSettings).directory
+
+    @property
+    def options(self) -> Options:
+        return Options(*map(self.settings, Options.__annotations__.values()))
+
+    def tenants(self) -> "dict[str, Given]":
+        """As each tenant sees it, the top level first."""
+        return {name: dataclasses.replace(self, tenant=name) for name in (TOP, *self._tables)}
+
+    def chosen_tenants(self) -> "dict[str, Given]":
+        tenants, name = self.tenants(), self.settings(TenantChoice).tenant
+        if name and name not in tenants:
+            raise SettingError(f"the config file has no tenant {name!r}")
+        return {name: tenants[name]} if name else tenants
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise SettingError(f"{message} (see {self.prog} --help)")
+
+
+class _Once(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        if getattr(namespace, self.dest) is not None:
+            parser.error(f"{option_string} is given twice: records go to one backend, or one for each tenant")
+        setattr(namespace, self.dest, values)
 
 
 def parse(commands: Mapping[str, ModuleType], arguments: Sequence[str] | None) -> tuple[ModuleType, Given]:
@@ -60,16 +96,17 @@ def parse(commands: Mapping[str, ModuleType], arguments: Sequence[str] | None) -
         raise SettingError(f"unknown argument {flag} (see otel-bridge {parsed.command} --help)")
     # One file may serve every command, and the exporter too.
     groups = {LogSettings, ProcessSettings, *(g for command in commands.values() for g in command.SETTINGS)}
-    config = configuration.read_config(parsed.config, {field.name for field in configuration.fields(*groups)})
-    return commands[parsed.command], Given(parsed, config)
+    known = {"tenants", *(field.name for field in configuration.fields(*groups))}
+    return commands[parsed.command], Given(parsed, configuration.read_config(parsed.config, known))
 
 
 def _add_flag(parser: argparse.ArgumentParser, field: "dataclasses.Field[Any]") -> None:
-    about, flag = field.metadata, "--" + field.name.replace("_", "-")
-    default = about["written"]
-    note = "; may be repeated" if about["many"] else "" if default is None else f" (default: {default})"
-    described = (about["help"] + note).replace("%", "%%")
-    if about["parse"] is configuration.switch:
+    declared, flag = field.metadata, "--" + field.name.replace("_", "-")
+    default = declared["written"]
+    note = "; may be repeated" if declared["many"] else "" if default is None else f" (default: {default})"
+    described = (declared["help"] + note).replace("%", "%%")
+    if declared["parse"] is configuration.switch:
         parser.add_argument(flag, action=argparse.BooleanOptionalAction, help=described)
     else:
-        parser.add_argument(flag, action="append" if about["many"] else "store", metavar="X", help=described)
+        action = "append" if declared["many"] else _Once if field.name == "endpoint" else "store"
+        parser.add_argument(flag, action=action, metavar="X", help=described)

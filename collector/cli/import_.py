@@ -2,6 +2,7 @@ from contextlib import ExitStack, closing
 
 from collector.cli import file_run
 from collector.cli.flags import Given
+from collector.cli.tenant_settings import TenantChoice
 from collector.history.checkpoint import Checkpoint
 from collector.history.live_graphs import GuardedSender
 from collector.history.selection import SelectionSettings
@@ -10,13 +11,14 @@ from collector.storage.settings import DataSettings, StoreSettings
 from otel_bridge.settings import DeliverySettings
 
 SUMMARY = "Turn the traces of files or stores into records, and send them to the backend."
-SETTINGS = (DeliverySettings, DataSettings, *file_run.SETTINGS)
+SETTINGS = (DeliverySettings, DataSettings, TenantChoice, *file_run.SETTINGS)
 add_operands = file_run.add_operands
 
 
 def run(given: Given) -> int:
+    given = next(iter(given.chosen_tenants().values()))
     source, delivery = file_run.Input(given), given.settings(DeliverySettings)
-    directory = given.settings(DataSettings).directory
+    directory = given.directory
     keeper = RejectionKeeper(directory, given.settings(StoreSettings).max_disk)
     sender = GuardedSender(delivery, given.settings(ImportSettings), keeper.keep)
     checkpoint = None

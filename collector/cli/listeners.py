@@ -8,7 +8,6 @@ from aiohttp import web
 from collector.monitoring.health import Monitor
 from collector.network.address import Address
 from collector.network.web_server import WebServer
-from collector.pipeline.wiring import Pipeline
 from collector.receivers.grpc_receiver import GrpcReceiver
 from collector.receivers.handling import ExportHandler
 from collector.receivers.http_receiver import HttpReceiver
@@ -42,10 +41,9 @@ class Status:
         }
 
 
-def listen(pipeline: Pipeline, handler: ExportHandler, running: ExitStack, status: Status) -> Monitor:
+def listen(monitor: Monitor, handler: ExportHandler, running: ExitStack, status: Status) -> None:
     settings, credentials = handler.settings, handler.credentials
-    monitor, status.store = Monitor(pipeline, handler), pipeline.store
-    status.security = {"tls": credentials.tls is not None, "token": credentials.wants_token}
+    status.security = {"tls": credentials.tls is not None, "token": credentials.tokens.is_needed}
     if settings.admin:
         app = web.Application()
         app.add_routes(monitor.routes())
@@ -62,8 +60,7 @@ def listen(pipeline: Pipeline, handler: ExportHandler, running: ExitStack, statu
         http = WebServer(app, settings.http, credentials.http_context())
         running.callback(http.stop)
         status.listening("http", "OTLP/HTTP", http.address)
-    if not (credentials.wants_token or settings.tls_client_ca):
+    if not (credentials.tokens.is_needed or settings.tls_client_ca):
         for at in (settings.grpc, settings.http):
             if at and not at.is_loopback:
                 logger.warning("anyone who can reach %s can send: set receiver-token or tls-client-ca", at)
-    return monitor

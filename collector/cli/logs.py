@@ -7,13 +7,23 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from otel_bridge.configuration import one_of, setting
-from otel_bridge.log import logger
+from otel_bridge.log import logger, tenant_in_log
 
 
 @dataclass(frozen=True)
 class LogSettings:
     log_level: str = setting("info", one_of("debug", "info", "warning", "error"), "the least level logged")
     log_format: str = setting("text", one_of("text", "json"), "text or json")
+
+
+def _tenant_of(record: logging.LogRecord) -> str:
+    return getattr(record, "otel_bridge_tenant", tenant_in_log.get())
+
+
+class _TextFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        about = f"tenant {tenant}: " if (tenant := _tenant_of(record)) else ""
+        return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {record.levelname} {about}{record.message}"
 
 
 class _JsonFormatter(logging.Formatter):
@@ -23,6 +33,8 @@ class _JsonFormatter(logging.Formatter):
             "level": record.levelname.lower(),
             "message": record.getMessage(),
         }
+        if tenant := _tenant_of(record):
+            entry["tenant"] = tenant
         if record.exc_info:
             entry["exception"] = self.formatException(record.exc_info)
         return json.dumps(entry)
@@ -30,8 +42,7 @@ class _JsonFormatter(logging.Formatter):
 
 def start_logging(settings: LogSettings) -> None:
     handler = logging.StreamHandler()
-    text = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
-    handler.setFormatter(_JsonFormatter() if settings.log_format == "json" else text)
+    handler.setFormatter(_JsonFormatter() if settings.log_format == "json" else _TextFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     if settings.log_level != "debug":

@@ -13,7 +13,7 @@ def run(given: Given) -> int:
     from collector.local.server import LocalServer  # It loads aiohttp, which the file commands do not need.
 
     stop = stop_event()
-    server = LocalServer(given.settings(ServerSettings), given.settings(DataSettings).directory)
+    server = LocalServer(given.settings(ServerSettings), given.directory)
     try:
         logger.info("graphs are at %s", server.url)
         logger.info("ready")

@@ -14,7 +14,7 @@ import msgspec
 
 from collector.history.sending import ImportSettings, Keep, Sender, TallyingOutbox
 from collector.history.summary import LogWithoutTallies, log_incomplete
-from collector.history.threads import map_in_threads
+from collector.threads import map_in_threads
 from collector.wording import counted
 from otel_bridge.assembly.outbox_entries import Closing, OutboxEntry
 from otel_bridge.backoff import Patience

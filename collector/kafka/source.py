@@ -17,6 +17,7 @@ from collector.kafka.reader import Reader
 from collector.kafka.settings import KafkaSettings
 from collector.pipeline.wiring import Pipeline
 from collector.storage.store import STORAGE_ERRORS
+from otel_bridge.log import tenant_in_log
 
 _PREFIX = "otel_bridge_kafka_"
 _RETRY_SECONDS = 0.25
@@ -109,6 +110,7 @@ class KafkaSource(Collector):
                 )
 
     def _run(self) -> None:
+        tenant_in_log.set(self._pipeline.log.tenant)
         while not self._stopping.is_set():
             try:
                 self._reader.step()

@@ -10,20 +10,41 @@ from prometheus_client.registry import Collector
 from collector.pipeline.operation_counts import MEANINGS
 from collector.pipeline.wiring import Pipeline
 from collector.receivers.handling import OUTCOMES, ExportHandler
+from collector.storage.store import StoreCounters
 from otel_bridge.counters import FILTER_REASONS, LOSS_REASONS, ItemCounters
 
 _PREFIX = "otel_bridge_"
 
 
+class ByTenant(Collector):
+    """Joins the tenants' metrics. The top level's label is empty, which Prometheus takes for none."""
+
+    def __init__(self, collectors: Mapping[str, Collector], *, has_label: bool) -> None:
+        self._collectors, self._has_label = collectors, has_label
+
+    def collect(self) -> Iterable[Metric]:
+        families: dict[str, Metric] = {}
+        for name, collector in self._collectors.items():
+            label = {"tenant": name} if self._has_label else {}
+            for family in collector.collect():
+                samples, family.samples = family.samples, []
+                joined = families.setdefault(family.name, family)
+                joined.samples += [sample._replace(labels=sample.labels | label) for sample in samples]
+        return families.values()
+
+
 class Metrics(Collector):
-    def __init__(self, pipeline: Pipeline, handler: ExportHandler) -> None:
-        self._pipeline = pipeline
-        self._handler = handler
+    def __init__(self, tenant: str, pipeline: Pipeline, handler: ExportHandler) -> None:
+        self._tenant, self._pipeline, self._handler = tenant, pipeline, handler
 
     def collect(self) -> Iterator[Metric]:
         pipeline = self._pipeline
         # One snapshot, from one commit, so that the counters balance in every scrape.
         counters = pipeline.store.counters
+        if pipeline.store.damage:
+            stored, counters = counters, StoreCounters()
+            for part in (stored, pipeline.admission.dropped.counters):
+                counters.update(part)
         records, graphs = counters.records, counters.graphs
         yield from _items("spans", "Spans", counters.spans)
         yield from _items("logs", "Log records", counters.logs)
@@ -55,7 +76,9 @@ class Metrics(Collector):
         requests = CounterMetricFamily(_PREFIX + "requests", "OTLP requests", labels=["transport", "outcome"])
         for transport in ("grpc", "http"):
             for outcome in ("accepted", *OUTCOMES.values(), "failed"):
-                requests.add_metric([transport, outcome], self._handler.outcomes[transport, outcome])
+                requests.add_metric(
+                    [transport, outcome], self._handler.outcomes[self._tenant, transport, outcome]
+                )
         yield requests
         sent = {"answered": pipeline.dispatcher.successes, "failed": pipeline.dispatcher.failures}
         yield _labelled("deliveries", "Batches sent to the backend", "outcome", sent, sent)

@@ -1,6 +1,7 @@
 """Checks an export request and divides it by trace, without decoding its spans."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -109,9 +110,14 @@ class ParsedRequest:
 
 
 def split(signal: Signal, body: bytes) -> ParsedRequest:
+    return divide(signal, body, lambda resource: "").get("") or ParsedRequest(signal, len(body))
+
+
+def divide(signal: Signal, body: bytes, owner_of: Callable[[Any], str]) -> dict[str, ParsedRequest]:
+    """One request for each owner of a resource that has items."""
     try:
         envelope = Envelope.FromString(body)
-        received = _count(signal, envelope)
+        _check_counts(signal, envelope)
         try:
             message = signal.request.FromString(body)
         except (DecodeError, UnicodeDecodeError):
@@ -120,33 +126,35 @@ def split(signal: Signal, body: bytes) -> ParsedRequest:
     except (DecodeError, UnicodeDecodeError, RecursionError):
         raise Undecodable("not an OTLP protobuf request, or its values nest more than 30 deep") from None
 
-    request, repeated = ParsedRequest(signal, len(body), received=received), 0
+    parts: dict[str, ParsedRequest] = defaultdict(lambda: ParsedRequest(signal))
     resources, scopes, items = signal.nesting
     for resource, parsed_resource in zip(envelope.resources, getattr(message, resources), strict=True):
         of_resource = b"".join(resource.resource), resource.schema_url
+        request = parts[owner_of(parsed_resource.resource)]
         for scope, parsed_scope in zip(resource.scopes, getattr(parsed_resource, scopes), strict=True):
             origin = RawOrigin(*of_resource, b"".join(scope.scope), scope.schema_url)
             by_trace = speedups.spans_by_trace(scope.items) if IS_BUILT and signal is TRACES else None
             by_trace = by_trace or by_trace_in_python(scope.items, getattr(parsed_scope, items))
             request.unaddressed += len(by_trace.pop(NO_TRACE, ()))
-            repeated += sum(map(len, origin)) * len(by_trace)
+            request.received += len(scope.items)
+            request.size += sum(map(len, origin)) * len(by_trace)
             for trace_id, members in by_trace.items():
                 request.by_trace.setdefault(trace_id, []).append(Group(origin, members))
-    if repeated > MAX_REPEATED_BYTES:
+    if sum(part.size for part in parts.values()) > MAX_REPEATED_BYTES:
         raise TooLarge("the request's resources, once for each of its traces, come to more than 256 MiB")
-    request.size += repeated
-    return request
+    for part in parts.values():
+        raw_items = (raw for groups in part.by_trace.values() for group in groups for raw in group.items)
+        part.size += len(body) if len(parts) == 1 else sum(map(len, raw_items))
+    return {owner: part for owner, part in parts.items() if part.received}
 
 
-def _count(signal: Signal, envelope: Any) -> int:
+def _check_counts(signal: Signal, envelope: Any) -> None:
     # An empty resource or scope is two bytes on the wire, and costs as much time as a span.
     resources = envelope.resources
     if len(resources) > MAX_SCOPES or sum(len(resource.scopes) for resource in resources) > MAX_SCOPES:
         raise TooLarge(f"the request has more than {MAX_SCOPES:,} resources or scopes")
-    received = sum(len(scope.items) for resource in resources for scope in resource.scopes)
-    if received > MAX_ITEMS:
+    if sum(len(scope.items) for resource in resources for scope in resource.scopes) > MAX_ITEMS:
         raise TooLarge(f"the request has more than {MAX_ITEMS:,} {signal.subject}")
-    return received
 
 
 def by_trace_in_python(raw_items: Any, parsed_items: Any) -> dict[bytes, list[bytes]]:

@@ -1,10 +1,11 @@
 """Writes the spans and log records of requests to the store, within the limits on each."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from collector.otlp.decoding import is_root
 from collector.otlp.requests import TRACES, Group, ParsedRequest, pack_groups
+from collector.pipeline.dropped import Dropped
 from collector.storage.store import Store, StoreCounters
 from collector.storage.traces import TRACE_ROW_BYTES, SpanChunk, TraceRow, Traces
 from otel_bridge.assembly.deadlines import MAX_WAIT_FACTOR
@@ -34,14 +35,19 @@ class Admission:
         self._traces = Traces(store)
         self._max_trace_spans = max_trace_spans
         self._settle = settle
+        self.dropped = Dropped()
 
     def admit(
-        self, requests: Sequence[ParsedRequest], now: float, counters: StoreCounters
+        self,
+        requests: Sequence[ParsedRequest],
+        now: float,
+        counters: StoreCounters,
+        with_loss: Collection[bytes] = (),
     ) -> list[PartialSuccess]:
         """In the caller's transaction, so that many requests can share a commit."""
-        known = self._traces.find(list({trace_id for request in requests for trace_id in request.by_trace}))
+        known = self._traces.find(list(set(with_loss).union(*(request.by_trace for request in requests))))
         last_id = self._traces.last_id()
-        rows: dict[bytes, TraceRow] = {}
+        rows = {trace_id: known[trace_id] for trace_id in with_loss if trace_id in known}
         chunks, results = [], []
         for request in requests:
             signal, items = request.signal, request.signal.counters(counters)
@@ -62,6 +68,7 @@ class Admission:
                     items.waiting_bytes += len(body)
             results.append(_count_rejected(rejected, items) if any(rejected.values()) else _ALL_TAKEN)
         for row in rows.values():
+            row.refused += self.dropped.take_spans(row.trace_id)
             schedule(row, now, self._settle, self._store.budget.largest_trace)
         self._traces.save(rows.values())
         self._traces.add_chunks(chunks)

@@ -12,9 +12,10 @@ from collector.pipeline.request_queue import RequestQueue
 from collector.storage.locks import FairLock
 from collector.storage.store import STORAGE_ERRORS, Store
 from otel_bridge.delivery.dispatcher import Dispatcher
-from otel_bridge.log import ThrottledLog
+from otel_bridge.log import ThrottledLog, tenant_in_log
 
-_IDLE_SECONDS = 0.25
+# Between two steps: while something waits, and while nothing does.
+_WAITING_SECONDS, _IDLE_SECONDS = 0.25, 1.0
 # How long small commits may follow each other with nothing measured or placed in between.
 _RUN_SECONDS = 0.05
 
@@ -69,10 +70,12 @@ class Engine:
             return len(self.requests) > 0
 
     def _run(self) -> None:
+        tenant_in_log.set(self.log.tenant)
         while not self.requests.is_closed:
             self.requests.changed.clear()
             if not self.step(in_loop=True):
-                self.requests.changed.wait(_IDLE_SECONDS)
+                is_idle = not (self.store.counters.spans.waiting or self.backpressure.refusal)
+                self.requests.changed.wait(_IDLE_SECONDS if is_idle else _WAITING_SECONDS)
 
     def _commit(self, may_defer: bool) -> bool:
         """True if placing can be put off, so that more small requests share a commit."""

@@ -1,5 +1,7 @@
 """A slice of traces to place, as it goes to a worker, and what comes back."""
 
+import math
+import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -19,6 +21,8 @@ from otel_bridge.statistics.sums import Sums
 
 # The CPU seconds that a trace gets, and those for each megabyte of it: in its turn, and in all.
 TURN, TIME_LIMIT = (0.1, 0.4), (30.0, 2.0)
+# After so long, a worker gives back what is left of a job, so that other tenants' jobs get their turn.
+_JOB_SECONDS = 0.5
 
 
 class PlacingSettings(NamedTuple):
@@ -43,12 +47,13 @@ class Job(NamedTuple):
 
 
 class JobResult(msgspec.Struct):
-    """Each of the job's traces is placed, out of time or failed. The last two are by row id."""
+    """Each of the job's traces is placed, out of time, failed or put off. The last three are by row id."""
 
     placed: list[Placed] = []
     out_of_time: list[int] = []
     # With the traceback.
     failed: dict[int, str] = {}
+    put_off: list[int] = []
     counters: StoreCounters = msgspec.field(default_factory=StoreCounters)
     statistics: Sums = msgspec.field(default_factory=Sums)
 
@@ -56,8 +61,9 @@ class JobResult(msgspec.Struct):
 def run_job(job: Job, lookup: Lookup, limit: TimeLimit) -> JobResult:
     """A fault in one trace costs only that trace. A fault of the store is raised: it is no trace's."""
     assembler, result, runs = _assembler(job.settings), JobResult(), [job.traces]
+    ends = time.process_time() + _JOB_SECONDS if job.allowance == TURN else math.inf
     with limit.ticking():
-        while runs:
+        while runs and time.process_time() < ends:
             traces, placed, counters, statistics = runs.pop(), [], StoreCounters(), Sums()
             wanted = statistics if job.settings.with_statistics else None
             try:
@@ -67,6 +73,9 @@ def run_job(job: Job, lookup: Lookup, limit: TimeLimit) -> JobResult:
                     with limit.of(job.seconds_for(stored.row)):
                         each = place(stored, now, assembler, job.largest_trace, lookup, counters, wanted)
                     placed.append(each)
+                    if time.process_time() > ends:
+                        runs.append(traces[len(placed) :])
+                        break
             except (MemoryError, *STORAGE_ERRORS):
                 raise
             except (OutOfTime, Exception) as fault:
@@ -80,6 +89,7 @@ def run_job(job: Job, lookup: Lookup, limit: TimeLimit) -> JobResult:
                 result.placed += placed
                 result.counters.update(counters)
                 result.statistics.add(statistics)
+    result.put_off = [stored.row.id for traces in runs for stored in traces]
     if job.pack:
         for each in result.placed:
             each.entries = list(map(job.pack, each.entries))

@@ -5,7 +5,7 @@ looked up in parts: its waiting chunks by the span ids that they wait for, and i
 """
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, Protocol
 
@@ -32,6 +32,9 @@ class Lookup(Protocol):
     def chunks_awaiting(self, trace: int, span_ids: Collection[str]) -> list[SpanChunk]: ...
 
     def ledger_rows(self, trace: int, keys: Collection[str]) -> dict[str, bytes]: ...
+
+    @property
+    def is_shared(self) -> Callable[[bytes], bool]: ...
 
 
 class Placed(msgspec.Struct, gc=False):
@@ -66,6 +69,7 @@ def place(
     trace = Trace(
         ledger=ledger, last_arrival=row.last_arrival, is_too_large=row.waiting_bytes > largest_trace
     )
+    trace.is_shared = lambda: lookup.is_shared(row.trace_id)
     decoded = DecodedChunks(trace, row.trace_id.hex(), counters, rows.read_ahead if rows else None)
     decoded.add(stored.chunks)
     unread_spans = unread_bytes = 0

@@ -60,7 +60,7 @@ class Placer:
         self._statistics, self._undelivered, self._on_result = statistics, undelivered, on_result
         self._on_loss = on_loss
         self._traces = Traces(store)
-        self._large = LargeTraces(store)
+        self.lookup = LargeTraces(store)
         self._running: dict[Future[JobResult], Job] = {}
         # By row id.
         self._strikes: dict[int, int] = {}
@@ -122,8 +122,10 @@ class Placer:
         limit = max(TIME_LIMIT[0] / queued, _LEAST_SECONDS), TIME_LIMIT[1]
         allowance = TURN if self._runner.has_spare and not is_slow else limit
         traces, largest = self._traces.load(rows), self._store.budget.largest_trace
-        job = Job(self._settings, traces, now, largest, allowance, self._sink.packer())
-        future = self._runner.submit(job, self._large)
+        self._run(Job(self._settings, traces, now, largest, allowance, self._sink.packer()))
+
+    def _run(self, job: Job) -> None:
+        future = self._runner.submit(job, self.lookup)
         self._running[future] = job
         future.add_done_callback(lambda _: self._on_result())
 
@@ -144,6 +146,8 @@ class Placer:
         self._strikes |= {each.changes.row.id: 1 for each in lost if each.changes.row.due is not None}
         if self._statistics:
             self._statistics.add(result.statistics)
+        if result.put_off:
+            self._run(job._replace(traces=[before[number] for number in result.put_off]))
         return True
 
     def _outcome(self, job: Job, future: Future[JobResult]) -> tuple[JobResult, dict[int, str]]:
@@ -167,7 +171,7 @@ class Placer:
     def _set_aside(self, stored: StoredTrace, cause: str, counters: StoreCounters) -> Placed:
         """Counts all that waits as lost, and keeps the ledger. The trace stays due, for its graph's sake."""
         store, row = self._store, stored.row
-        chunks, fate = [*self._large.indexed_chunks(row.id), *stored.chunks], ""
+        chunks, fate = [*self.lookup.indexed_chunks(row.id), *stored.chunks], ""
         if chunks and not store.is_scratch:
             try:
                 folder = keep_unplaced(store.directory, store.budget, row.trace_id, chunks)
@@ -199,7 +203,7 @@ class Placer:
             self._traces.replace([each.changes for each in placed])
             for each in placed:
                 if each.large:
-                    self._large.write(each.changes.row.id, each.large)
+                    self.lookup.write(each.changes.row.id, each.large)
             self._sink.add([entry for each in placed for entry in each.entries], counters.records)
             if self._undelivered and self._undelivered.is_tracking:
                 self._undelivered.placed([(each.changes.row.id, len(each.entries)) for each in placed])

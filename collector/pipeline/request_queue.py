@@ -47,7 +47,7 @@ class RequestQueue:
     def __len__(self) -> int:
         return len(self._queued)
 
-    def submit(self, request: ParsedRequest) -> Future[PartialSuccess]:
+    def submit(self, request: ParsedRequest, *, first: bool = False) -> Future[PartialSuccess]:
         """Raises `TooLarge` or `Busy`. The future ends once the request is on disk, or with `Busy`."""
         if stored_size(request) > (limit := self._store.budget.largest_request):
             raise TooLarge(f"the request takes more than {limit:,} bytes, the most that max-disk allows")
@@ -56,7 +56,7 @@ class RequestQueue:
         with self._closing:
             if reason := STOPPING if self.is_closed else self._backpressure.refusal:
                 raise Busy(reason)
-            self._queued.append(queued)
+            (self._queued.appendleft if first else self._queued.append)(queued)
         self.changed.set()
         return queued.answer
 
@@ -70,9 +70,11 @@ class RequestQueue:
         taken: list[_Queued] = []
         try:
             size = self._take_into(taken)
-            if taken:
-                with self.admitting() as counters:
-                    results = self._admission.admit([q.request for q in taken], self._store.clock, counters)
+            if taken or (self._admission.dropped and not self._store.damage):
+                requests = [queued.request for queued in taken]
+                with self._admission.dropped.taken() as (dropped, with_loss), self.admitting() as counters:
+                    counters.update(dropped)
+                    results = self._admission.admit(requests, self._store.clock, counters, with_loss)
                 for queued, result in zip(taken, results, strict=True):
                     queued.answer.set_result(result)
                 taken.clear()
@@ -92,6 +94,7 @@ class RequestQueue:
     def after_admitting(self, counters: StoreCounters) -> None:
         self._backpressure.measure()
         self._report(counters)
+        self.changed.set()
 
     def _report(self, counters: StoreCounters) -> None:
         counters.report_losses(self._log)
@@ -101,10 +104,11 @@ class RequestQueue:
     def _take_into(self, taken: list[_Queued]) -> int:
         taken_bytes = 0
         while self._queued:
-            size = stored_size(self._queued[0].request)
+            size = stored_size((queued := self._queued.popleft()).request)
             if taken and taken_bytes + size > self._store.budget.largest_commit:
+                self._queued.appendleft(queued)
                 break
-            taken.append(self._queued.popleft())
+            taken.append(queued)
             try:
                 self._backpressure.require_space(size, taken_bytes)
                 taken_bytes += size

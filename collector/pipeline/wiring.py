@@ -16,6 +16,7 @@ from collector.pipeline.operation_counts import OperationCounts
 from collector.pipeline.placer import Placer
 from collector.pipeline.request_queue import RequestQueue
 from collector.storage.budget import DiskBudget
+from collector.storage.damage import Damaged
 from collector.storage.outbox import StoredOutbox
 from collector.storage.rejected import RejectedRecords
 from collector.storage.settings import StoreSettings
@@ -42,11 +43,20 @@ class Pipeline:
         backend: Backend,
         runner: Runner,
         monotonic: Callable[[], float] = time.monotonic,
+        *,
+        bears_damage: bool = False,
     ) -> None:
         self._shutdown_timeout = options.delivery.shutdown_timeout
         waits, budget = options.waits, DiskBudget.within_volume(directory, options.store.max_disk)
         log = self.log = ThrottledLog(monotonic)
-        store = self.store = Store(directory, budget)
+        try:
+            store = Store(directory, budget)
+        except Damaged as damage:
+            if not bears_damage:
+                raise
+            logger.error("%s", damage)
+            store = Store(directory, budget, damage=damage)
+        self.store = store
         clock = self.clock = WaitClock(store.clock, waits.settle, monotonic)
         self.backpressure = Backpressure(store, clock, log)
         self.admission = Admission(store, options.store.max_trace_spans, waits.settle)

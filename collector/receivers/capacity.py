@@ -1,11 +1,13 @@
 """Bounds the requests under way, in number and in bytes, over gRPC and HTTP together."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from collector.pipeline.backpressure import Busy
 from collector.receivers.settings import ReceiverSettings
+from collector.storage.locks import FairLock
 
 _LEAST_BYTES = 32 << 20
 # A message takes at least this many times more memory once it is being decoded than while it is read.
@@ -18,12 +20,14 @@ class Overloaded(Busy):
 
 
 class Capacity:
-    def __init__(self, settings: ReceiverSettings) -> None:
-        self.max_requests = settings.max_concurrent_requests
+    def __init__(self, settings: ReceiverSettings, tenants: int = 1) -> None:
+        self.max_requests = tenants * settings.max_concurrent_requests
         self.max_bytes = max(2 * settings.max_request, _LEAST_BYTES)
         self.bytes_per_unread = settings.max_request // _DECODING_FACTOR
         # Guards the counts, and is notified when bytes are given back.
         self.changed = threading.Condition()
+        # Those who wait for room to read do so in order, or a flood could starve one of them.
+        self.line = FairLock()
         self.requests = 0
         self.held_bytes = 0
         self.unread_bytes = 0
@@ -72,8 +76,9 @@ class Reservation:
         def fits() -> bool:
             return capacity.held_bytes + capacity.unread_bytes + size <= capacity.max_bytes
 
-        with capacity.changed:
-            if not capacity.changed.wait_for(fits, wait):
+        deadline = time.monotonic() + wait
+        with capacity.line, capacity.changed:
+            if not capacity.changed.wait_for(fits, deadline - time.monotonic()):
                 raise Overloaded(_NO_ROOM)
             capacity.unread_bytes += size
         try:

@@ -1,15 +1,15 @@
 """The receivers' tokens and certificates, which follow their files."""
 
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from collector.network.reloading import Reloading
-from collector.network.tokens import bears_token
+from collector.pipeline.tenants import TOP
 from collector.receivers.settings import ReceiverSettings
-from otel_bridge.configuration import token
+from collector.receivers.tokens import Tokens
 from otel_bridge.errors import SettingError
 
 
@@ -23,10 +23,8 @@ class Certificates(NamedTuple):
 
 
 class Credentials:
-    def __init__(self, settings: ReceiverSettings) -> None:
-        token_files = [settings.receiver_token_file] if settings.receiver_token_file else []
-        self._tokens = Reloading("receiver tokens", token_files, partial(_load_tokens, settings))
-        self.wants_token = bool(self._tokens.value)
+    def __init__(self, tenants: Mapping[str, ReceiverSettings]) -> None:
+        self.tokens, settings = Tokens(tenants), tenants[TOP]
         self.tls: Reloading[Certificates] | None = None
         if settings.tls_cert and settings.tls_key:
             files = settings.tls_cert, settings.tls_key, settings.tls_client_ca
@@ -34,12 +32,9 @@ class Credentials:
             self.tls = Reloading("TLS certificates", [file for file in files if file], load)
 
     def refresh(self, *, at_once: bool = False) -> None:
-        self._tokens.refresh(at_once=at_once)
+        self.tokens.refresh(at_once=at_once)
         if self.tls:
             self.tls.refresh(at_once=at_once)
-
-    def admits(self, authorization: str | None) -> bool:
-        return not self.wants_token or any(bears_token(authorization, each) for each in self._tokens.value)
 
     def http_context(self) -> ssl.SSLContext | None:
         if not (tls := self.tls):
@@ -56,22 +51,6 @@ class _CurrentContext(ssl.SSLContext):
 
     def wrap_bio(self, *arguments: Any, **options: Any) -> ssl.SSLObject:
         return self.current().wrap_bio(*arguments, **options)
-
-
-def _load_tokens(settings: ReceiverSettings) -> tuple[str, ...]:
-    given = (settings.receiver_token,) if settings.receiver_token else ()
-    if not (file := settings.receiver_token_file):
-        return given
-    try:
-        lines = file.read_text(encoding="utf-8-sig").splitlines()
-        tokens = [token(line) for line in lines if line.strip()]
-    except OSError as error:
-        raise SettingError(f"cannot read receiver-token-file {file}: {error.strerror}") from None
-    except ValueError:
-        tokens = []
-    if not tokens:
-        raise SettingError(f"receiver-token-file {file} must hold tokens of printable ASCII, one on a line")
-    return (*given, *tokens)
 
 
 def _load_certificates(chain: Path, key: Path, client_ca: Path | None) -> Certificates:

@@ -21,10 +21,10 @@ from collector.receivers.handling import (
     RETRY_AFTER_SECONDS,
     Cancelled,
     ExportHandler,
-    Unauthenticated,
     Unsupported,
     response_to,
 )
+from collector.receivers.tokens import Unauthenticated
 from otel_bridge.errors import BridgeError
 
 _STOP_SECONDS = 2.0
@@ -50,7 +50,7 @@ class GrpcReceiver:
         self._handler = handler
         settings = handler.settings
         self._server = grpc.server(
-            ThreadPoolExecutor(settings.max_concurrent_requests + _SPARE_THREADS, "otel-bridge-grpc"),
+            ThreadPoolExecutor(handler.max_requests + _SPARE_THREADS, "otel-bridge-grpc"),
             handlers=[self._service(signal) for signal in SIGNALS],
             options=[
                 # Otherwise a second collector would bind the same port and take half of each trace.
@@ -101,13 +101,12 @@ class GrpcReceiver:
 
     def _export(self, signal: Signal, messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
         began = time.monotonic()
-        authorization = next((v for key, v in context.invocation_metadata() if key == "authorization"), "")
         try:
-            with self._handler.accept("grpc", str(authorization)) as reservation:
-                with reservation.unread_message(_ROOM_SECONDS):
+            with self._handler.accept("grpc", dict(context.invocation_metadata())) as export:
+                with export.reservation.unread_message(_ROOM_SECONDS):
                     body = self._read(messages, context, began)
-                    reservation.hold(len(body), _ROOM_SECONDS)
-                result = self._handler.submit(signal, body).result()
+                    export.reservation.hold(len(body), _ROOM_SECONDS)
+                result = self._handler.submit(export, signal, body).result()
                 response: bytes = response_to(signal, result).SerializeToString()
                 return response
         except Busy as busy:

@@ -21,11 +21,12 @@ from collector.receivers.handling import (
     RETRY_AFTER_SECONDS,
     SMALL_BODY_BYTES,
     Cancelled,
+    Export,
     ExportHandler,
-    Unauthenticated,
     Unsupported,
     response_to,
 )
+from collector.receivers.tokens import Unauthenticated
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 _ROUTES = " and ".join(f"{signal.subject} to {signal.route}" for signal in SIGNALS)
@@ -51,7 +52,7 @@ _ANSWERS = {
 class HttpReceiver:
     def __init__(self, handler: ExportHandler) -> None:
         self._handler = handler
-        self._workers = ThreadPoolExecutor(handler.settings.max_concurrent_requests, "otel-bridge-http")
+        self._workers = ThreadPoolExecutor(handler.max_requests, "otel-bridge-http")
         # We inflate bodies ourselves, off the event loop and within the size limit.
         self.app = web.Application(
             middlewares=[self._explain_wrong_path, self._cors], handler_args={"auto_decompress": False}
@@ -62,13 +63,13 @@ class HttpReceiver:
         is_json = request.content_type == JSON
         encoding = request.headers.get("Content-Encoding", "").strip().lower() or "identity"
         try:
-            with self._handler.accept("http", request.headers.get("Authorization")) as reservation:
+            with self._handler.accept("http", request.headers) as export:
                 if not is_json and request.content_type not in (PROTOBUF, "application/protobuf"):
                     raise Unsupported(f"send Content-Type {PROTOBUF} or {JSON}")
                 if encoding != "identity" and encoding not in ENCODINGS:
                     raise Unsupported(f"Content-Encoding {encoding[:40]!a} is none of {', '.join(ENCODINGS)}")
-                body = await self._read(request, reservation)
-                submit = partial(self._submit, signal, body, reservation, is_json, encoding)
+                body = await self._read(request, export.reservation)
+                submit = partial(self._submit, signal, body, export, is_json, encoding)
                 is_quick = len(body) <= SMALL_BODY_BYTES and encoding == "identity" and not is_json
                 in_thread = partial(asyncio.get_running_loop().run_in_executor, self._workers)
                 result = await asyncio.wrap_future(submit() if is_quick else await in_thread(submit))
@@ -97,14 +98,14 @@ class HttpReceiver:
         return b"".join(chunks)
 
     def _submit(
-        self, signal: Signal, body: bytes, reservation: Reservation, is_json: bool, encoding: str
+        self, signal: Signal, body: bytes, export: Export, is_json: bool, encoding: str
     ) -> Future[PartialSuccess]:
         if encoding != "identity":
-            body = self._inflated(body, encoding, reservation)
+            body = self._inflated(body, encoding, export.reservation)
         if is_json:
-            reservation.hold(len(body))  # It counts twice, since parsing it takes more memory.
+            export.reservation.hold(len(body))  # It counts twice, since parsing it takes more memory.
             body = json_reading.to_protobuf(signal, json_reading.parse_body(body))
-        return self._handler.submit(signal, body)
+        return self._handler.submit(export, signal, body)
 
     def _inflated(self, body: bytes, encoding: str, reservation: Reservation) -> bytes:
         try:

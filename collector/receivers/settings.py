@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from collector.network.address import Address, address
-from otel_bridge.configuration import at_least, count, existing_file, setting, size, token
+from otel_bridge.configuration import at_least, count, existing_file, setting, size, text, token
 from otel_bridge.errors import SettingError
 from otel_bridge.settings import Patterns
 from otel_bridge.span_rules import caseless_glob
 
 
 def address_or_off(written: Any) -> Address | None:
-    return None if written == "off" else address(written)
+    return None if str(written).strip().lower() == "off" else address(written)
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class ReceiverSettings:
     )
     receiver_token: str | None = setting(None, token, "a bearer token that senders may show", secret=True)
     receiver_token_file: Path | None = setting(None, existing_file, "a file of such tokens, one on a line")
+    tenant_attribute: str | None = setting(None, text, "the resource attribute that names a span's tenant")
     tls_cert: Path | None = setting(None, existing_file, "a PEM certificate; turns TLS on for both receivers")
     tls_key: Path | None = setting(None, existing_file, "its PEM key")
     tls_client_ca: Path | None = setting(None, existing_file, "senders must show a certificate from this CA")

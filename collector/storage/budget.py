@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 from typing import Self
 
@@ -49,6 +50,10 @@ class DiskBudget:
 
     @classmethod
     def within_volume(cls, directory: Path, max_disk: int) -> Self:
-        # `Path.exists` raises below a folder that we may not enter, and an import may never need to.
-        existing = next(filter(os.path.exists, (directory, *directory.absolute().parents)))
-        return cls(min(max_disk, shutil.disk_usage(existing).total or max_disk))
+        return cls(min(max_disk, volume_bytes(directory)))
+
+
+def volume_bytes(directory: Path) -> int:
+    # `Path.exists` raises below a folder that we may not enter, and an import may never need to.
+    existing = next(filter(os.path.exists, (directory, *directory.absolute().parents)))
+    return shutil.disk_usage(existing).total or sys.maxsize

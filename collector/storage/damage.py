@@ -15,7 +15,7 @@ class Damaged(BridgeError):
             f"cannot {verb} {file}: it is damaged: {cause}. To save what can be read and carry on, stop "
             f"otel-bridge and run: otel-bridge salvage --data-dir {shlex.quote(str(file.parent))}"
         )
-        self.cause = cause
+        self.file, self.cause = file, cause
 
 
 def marker_of(file: Path) -> Path:

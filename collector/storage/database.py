@@ -215,8 +215,8 @@ class Database:
             logger.warning("cannot record the damage for the next start: %s", error)
 
     def raise_if_damaged(self) -> None:
-        if self.damage and self.file:
-            raise Damaged(self.file, self.damage.cause)
+        if self.damage:
+            raise Damaged(self.damage.file, self.damage.cause)
 
     def pragma(self, name: str) -> int:
         return int(self.connection.execute(f"PRAGMA {name}").fetchone()[0])

@@ -1,6 +1,6 @@
 """The tables that let an arrival in a large trace read and write only what concerns it."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import msgspec
 
@@ -22,6 +22,8 @@ class LargeTraces:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._traces = Traces(store)
+        # Whether another tenant has spans of a trace.
+        self.is_shared: Callable[[bytes], bool] = lambda trace_id: False
 
     def indexed_chunks(self, trace: int) -> list[SpanChunk]:
         return self._traces.chunks("trace IN (*) AND is_indexed = 1", [trace])

@@ -10,7 +10,7 @@ from otel_bridge.log import logger
 
 _OUR_FILES = re.compile(
     r"(collector|records)\.(db|db-wal|lock|new|damaged|salvaged|db\.damaged-.+)"
-    r"|(rejected|set-aside)(\.\d+)?\.jsonl|(rejected|resend)\.lock|rejected\.tmp|unplaced"
+    r"|(rejected|set-aside)(\.\d+)?\.jsonl|(rejected|resend)\.lock|rejected\.tmp|unplaced|tenants"
 )
 
 

@@ -45,14 +45,22 @@ class StoreCounters(Counters):
 class Store:
     """Any thread may use it. Only this package runs statements. With no directory, it is a scratch store."""
 
-    def __init__(self, directory: Path | None, budget: DiskBudget, *, durable: bool = True) -> None:
+    def __init__(
+        self,
+        directory: Path | None,
+        budget: DiskBudget,
+        *,
+        durable: bool = True,
+        damage: Damaged | None = None,
+    ) -> None:
+        """With `damage`, it stands in for a store that cannot be opened: it is empty, and takes nothing."""
         self.directory = directory or Path(tempfile.gettempdir())
         self.is_scratch = directory is None
         self.budget = budget
         self._lock = FairLock()
-        self._database = Database(
-            directory and directory / FILE_NAME, MIGRATIONS, durable=durable, log_bytes=budget.write_ahead_log
-        )
+        file = directory / FILE_NAME if directory and not damage else None
+        self._database = Database(file, MIGRATIONS, durable=durable, log_bytes=budget.write_ahead_log)
+        self._database.damage = damage
         with self._database.opening():
             [(counters, clock)] = self._database.connection.execute("SELECT counters, clock FROM state")
             # Replaced whole at each commit, so a reader always sees counts that balance.

@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -47,6 +47,8 @@ class Trace:
     # Whether `waiting` holds all that waits; and if not, whether the rest has spans or only log records.
     is_all_read: bool = True
     has_unread_spans: bool = False
+    # Whether another tenant has a part of it. Costly to ask.
+    is_shared: Callable[[], bool] = bool
 
 
 class Assembler:
@@ -110,7 +112,7 @@ class Assembler:
         )
         trace_tags = {RECOVERED_TAG: "true"} if ledger.recovery_salt else {}
 
-        tree = build_tree(spans, ledger, in_process=self._in_process)
+        tree = build_tree(spans, ledger, trace.is_shared, in_process=self._in_process)
         judged, deferred = judge(tree, waiting, ledger, rules, may_defer=may_defer)
         dropped, tags = sample(tree, judged, ledger, rules, Circumstances(has_loss, has_more))
         positioned = position(tree, judged, dropped, ledger, rules)

@@ -1,6 +1,7 @@
 """Stage 2, the tree. Gives every span a parent: cuts cycles, and adds placeholders for missing spans."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 from hashlib import sha256
 from heapq import heappop, heappush
@@ -42,10 +43,10 @@ class Tree:
         return children
 
 
-def build_tree(spans: list[Span], ledger: Ledger, *, in_process: bool) -> Tree:
+def build_tree(spans: list[Span], ledger: Ledger, is_shared: Callable[[], bool], *, in_process: bool) -> Tree:
     spans = sorted(spans, key=sibling_order)
     anchoring = _Anchoring(spans, ledger, in_process)
-    if placeholders := anchoring.anchor():
+    if placeholders := anchoring.anchor(is_shared):
         spans = sorted(spans + placeholders, key=sibling_order)
     return Tree(spans, {span.span_id: span.parent_id for span in spans} | anchoring.moved)
 
@@ -78,7 +79,7 @@ class _Anchoring:
         # By span id: the id that it hangs from in place of its parent's.
         self.moved = dict.fromkeys(filter(ledger.open_steps.__contains__, self._by_id), TOP)
 
-    def anchor(self) -> list[Span]:
+    def anchor(self, is_shared: Callable[[], bool]) -> list[Span]:
         """Fills in `moved`, and returns the placeholders."""
         ledger, by_id, moved = self._ledger, self._by_id, self.moved
         for span in by_id.values() if ledger.shared_ids else ():
@@ -90,8 +91,10 @@ class _Anchoring:
         outer = (s for s in by_id.values() if s.parent_id not in by_id and s.span_id not in moved)
         tops, cut = [s for s in outer if s.parent_id not in ledger.nodes], self._cycle_cuts()
         roots = [top for top in tops if not top.parent_id]
-        if self._in_process:
-            moved |= {top.span_id: TOP for top in tops if top.parent_is_remote}
+        called_from_outside = {top.span_id: TOP for top in tops if top.parent_is_remote}
+        # A parent in another process is not lost to the exporter, nor is one in another tenant.
+        if self._in_process or (called_from_outside and is_shared()):
+            moved |= called_from_outside
         orphans = [top for top in tops if top.parent_id and top.span_id not in moved]
         if not orphans and not cut:
             return []

@@ -14,7 +14,7 @@ from support.waiting import eventually
 
 # Not text that YAML or a shell would leave alone.
 TOKEN = "0x10#$t"
-SECRETS = {"link": {"token": TOKEN}, "backend": {"api-key": "the-key"}}
+SECRETS = {"link": {"token": TOKEN}, "backend": {"api-key": "the-key"}, "pay": {"api-key": "pays-key"}}
 _WAITS = {"settle": 3, "orphan_wait": 8, "max_wait": 8}
 _TICK_SECONDS = 0.2
 _OPEN_TICKS = 6
@@ -53,7 +53,7 @@ class Cluster(ExitStack):
         pod = chart.replica(self._objects, ordinal, root, secrets=SECRETS, grpc=address)
         self.replicas[ordinal] = Replica(*pod.arguments, **pod.variables)
 
-    def route(self, **values):
+    def route(self, variables=None, **values):
         """Replaces the router with the one that these further values give."""
         config = chart.router_config(self._addresses, self._queues, **self._values | values)
         listeners = config["receivers"]["otlp"]["protocols"]
@@ -61,7 +61,8 @@ class Cluster(ExitStack):
         listeners["http"]["endpoint"] = f"127.0.0.1:{self._http}"
         if self.router:
             self.router.stop()
-        self.router = GoCollector(config, self._directory / "router", OTEL_BRIDGE_RECEIVER_TOKEN=TOKEN)
+        variables = {"OTEL_BRIDGE_RECEIVER_TOKEN": TOKEN} | (variables or {})
+        self.router = GoCollector(config, self._directory / "router", **variables)
 
     def drain(self, ordinal):
         objects = chart.render(**self._values, drain={"ordinals": [ordinal]})

@@ -15,8 +15,8 @@ from collector.history.stores.api import Fetched, StoreApi, Window
 from collector.history.stores.client import MAX_IN_FLIGHT, Failed, Unavailable
 from collector.history.stores.listings import Listed, Listing
 from collector.history.stores.windows import Cursor, Limits, Searched
-from collector.history.threads import map_in_threads
 from collector.otlp.requests import TRACES, Group, ParsedRequest
+from collector.threads import map_in_threads
 
 # None of the stores is older.
 EARLIEST = parse_time("2012-01-01")

@@ -12,6 +12,8 @@ secrets:
   apiKey: ""
   # Key `token`: the routers show it to the replicas, which then take nothing without it.
   receiverToken: ""
+  # For each of settings.tenants, as `pay: {apiKey: NAME, receiverToken: NAME}`. Senders show that token.
+  tenants: {}
 
 # Any other setting of docs/configuration.md, as in its TOML file: `max_wait: 5m`.
 settings: {}
@@ -35,7 +37,7 @@ volume:
   size: 10Gi
   # The cluster's default if empty. Use block storage, not a network file system.
   storageClass: ""
-  # Keep it below `size`.
+  # Keep it below `size`. Tenants share it.
   maxDisk: 8GiB
 
 resources:

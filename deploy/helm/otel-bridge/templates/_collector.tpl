@@ -24,6 +24,14 @@
 {{- fail (printf "the chart sets %s: take it out of settings" $key) }}
 {{- end }}
 {{- end }}
+{{- range $name := keys .Values.secrets.tenants }}
+{{- if not (hasKey (default dict $.Values.settings.tenants) $name) }}
+{{- fail (printf "secrets.tenants has %s, and settings.tenants does not" $name) }}
+{{- end }}
+{{- end }}
+{{- if .Values.settings.tenants }}
+{{- $own = mergeOverwrite $own (include "otel-bridge.tenantSettings" . | fromJson) }}
+{{- end }}
 {{- $defaults := dict "log_format" "json" }}
 {{- /* A container sees all of its node's cores, whatever its share of them. */}}
 {{- $resources := default dict .Values.resources }}
@@ -31,7 +39,7 @@
 {{- $cores := divf (trimSuffix "m" .) (ternary 1000 1 (hasSuffix "m" .)) }}
 {{- $_ = set $defaults "workers" (ceil $cores | int | max 1 | min 4) }}
 {{- end }}
-{{- range $key, $value := mergeOverwrite $defaults .Values.settings $own }}
+{{- range $key, $value := mergeOverwrite $defaults (deepCopy .Values.settings) $own }}
 {{- if not (kindIs "invalid" $value) }}
 {{ $key }} = {{ include "otel-bridge.toml" $value }}
 {{- end }}
@@ -114,6 +122,11 @@ volumeMounts:
   {{- if .Values.secrets.apiKey }}
   - {name: api-key, mountPath: /etc/api-key, readOnly: true}
   {{- end }}
+  {{- range $name, $own := .Values.secrets.tenants }}
+  {{- if $own.apiKey }}
+  - {name: key-{{ include "otel-bridge.tenantId" $name }}, mountPath: {{ print "/etc/tenant-keys/" $name | quote }}, readOnly: true}
+  {{- end }}
+  {{- end }}
   {{- include "otel-bridge.kafkaCaMount" . | nindent 2 }}
   {{- include "otel-bridge.items" .Values.extraVolumeMounts | nindent 2 }}
 {{- end }}
@@ -128,6 +141,12 @@ volumeMounts:
 {{- with .Values.secrets.apiKey }}
 - name: api-key
   secret: {secretName: {{ quote . }}, items: [{key: api-key, path: api-key}], defaultMode: 0440}
+{{- end }}
+{{- range $name, $own := .Values.secrets.tenants }}
+{{- with $own.apiKey }}
+- name: key-{{ include "otel-bridge.tenantId" $name }}
+  secret: {secretName: {{ quote . }}, items: [{key: api-key, path: api-key}], defaultMode: 0440}
+{{- end }}
 {{- end }}
 {{ include "otel-bridge.kafkaCaVolume" . }}
 {{ include "otel-bridge.items" .Values.extraVolumes }}

@@ -2,6 +2,9 @@
 {{- define "otel-bridge.routerConfig" -}}
 {{- $common := include "otel-bridge.routerCommon" . | fromYaml }}
 {{- $ofMode := include (printf "otel-bridge.routerFor.%s" .Values.mode) . | fromYaml }}
+{{- if .Values.settings.tenants }}
+{{- $common = mergeOverwrite $common (include "otel-bridge.routerTenants" . | fromYaml) }}
+{{- end }}
 {{- mergeOverwrite $common $ofMode .Values.router.config | toYaml }}
 {{- end }}
 
@@ -56,8 +59,8 @@ extensions:
 {{- end }}
 processors:
   # `routing_key: traceID` hashes a span's trace id as 16 bytes but a log record's as hex text, which
-  # parts them. So log records go by service.name, set to those bytes: otel-bridge reads no log
-  # record's resource. Decoding a URL is the only way that OTTL has from hex to bytes.
+  # parts them. So log records go by service.name, set to those bytes: otel-bridge reads only the
+  # tenant in a log record's resource. Decoding a URL is the only way that OTTL has from hex to bytes.
   transform/log_key:
     error_mode: propagate
     log_statements:
@@ -70,7 +73,7 @@ processors:
     error_mode: propagate
     log_statements:
       - set(resource.attributes["service.name"], resource.attributes["otel_bridge.route"])
-      - keep_keys(resource.attributes, ["service.name"])
+      - keep_keys(resource.attributes, ["service.name"{{ if .Values.settings.tenants }}, "otel_bridge.tenant"{{ end }}])
 exporters:
   load_balancing/spans:
     routing_key: traceID
@@ -95,11 +98,11 @@ service:
     {{- end }}
     traces:
       receivers: [otlp]
-      processors: [memory_limiter]
+      processors: [{{ include "otel-bridge.firstProcessors" . }}]
       exporters: [load_balancing/spans]
     logs:
       receivers: [otlp]
-      processors: [memory_limiter, transform/log_key, groupbyattrs/log_key, transform/log_service]
+      processors: [{{ include "otel-bridge.firstProcessors" . }}, transform/log_key, groupbyattrs/log_key, transform/log_service]
       exporters: [load_balancing/logs]
 {{- end }}
 
@@ -140,8 +143,15 @@ protocol:
 tls: {insecure: true}
 compression: none
 timeout: 30s
-{{- if .Values.secrets.receiverToken }}
-headers: {authorization: "Bearer ${env:OTEL_BRIDGE_RECEIVER_TOKEN}"}
+{{- if or .Values.secrets.receiverToken .Values.settings.tenants }}
+headers:
+  {{- if .Values.secrets.receiverToken }}
+  authorization: "Bearer ${env:OTEL_BRIDGE_RECEIVER_TOKEN}"
+  {{- end }}
+  {{- if .Values.settings.tenants }}
+  # All tenants share this queue, so a replica does not refuse a request for one tenant's sake.
+  otel-bridge-shared: "true"
+  {{- end }}
 {{- end }}
 retry_on_failure: {initial_interval: 250ms, max_interval: 2s, max_elapsed_time: 0s}
 sending_queue:
@@ -164,6 +174,9 @@ exporters:
     brokers: {{ toJson $kafka.brokers }}
     traces: {topic: {{ quote $kafka.spansTopic }}, encoding: otlp_proto}
     logs: {topic: {{ quote $kafka.logsTopic }}, encoding: otlp_proto}
+    {{- if .Values.settings.tenants }}
+    topic_from_attribute: otel_bridge.topic
+    {{- end }}
     partition_traces_by_id: true
     partition_logs_by_trace_id: true
     record_partitioner:
@@ -193,6 +206,6 @@ exporters:
     {{- end }}
 service:
   pipelines:
-    traces: {receivers: [otlp], processors: [memory_limiter], exporters: [kafka]}
-    logs: {receivers: [otlp], processors: [memory_limiter], exporters: [kafka]}
+    traces: {receivers: [otlp], processors: [{{ include "otel-bridge.firstProcessors" . }}], exporters: [kafka]}
+    logs: {receivers: [otlp], processors: [{{ include "otel-bridge.firstProcessors" . }}], exporters: [kafka]}
 {{- end }}

@@ -47,6 +47,12 @@ spec:
           env:
             - {name: GOMEMLIMIT, value: {{ div (mul $router.memoryMiB 4) 5 }}MiB}
             {{- include "otel-bridge.linkVariables" . | nindent 12 }}
+            {{- range $name, $own := .Values.secrets.tenants }}
+            {{- with $own.receiverToken }}
+            {{- $variable := print "TENANT_TOKEN_" (include "otel-bridge.tenantId" $name) }}
+            {{- include "otel-bridge.secretVariable" (list $variable . "token") | nindent 12 }}
+            {{- end }}
+            {{- end }}
             {{- include "otel-bridge.items" $router.extraEnv | nindent 12 }}
           ports:
             - {name: otlp-grpc, containerPort: 4317}

@@ -1,4 +1,4 @@
-"""A few blocking requests at once."""
+"""A few blocking calls at once."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
