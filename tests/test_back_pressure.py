@@ -131,11 +131,12 @@ def test_the_directory_stays_within_max_disk_and_shrinks_again(bench, backend, s
     backend.fault = down
     collector, load, sizes = bench(max_disk=BOUND, remember=0), Load(**shape), []
     # The files are at their largest after a commit, and so at the statement that follows it.
-    collector.pipeline.store._database.connection.set_trace_callback(
-        lambda statement: (
-            statement.lstrip().startswith(("BEGIN", "PRAGMA")) and sizes.append(collector.disk_bytes())
+    with collector.pipeline.store.locked():
+        collector.pipeline.store._database.connection.set_trace_callback(
+            lambda statement: (
+                statement.lstrip().startswith(("BEGIN", "PRAGMA")) and sizes.append(collector.disk_bytes())
+            )
         )
-    )
     load.fill(collector, seconds_between)
     collector.advance(0)
     backend.fault = None

@@ -71,7 +71,8 @@ def test_a_copy_taken_before_any_statement_resumes_to_the_same_records(bench, ba
         collector.stop()
         return {key: vars(graph) for key, graph in graphs_of(backend.records).items()}
 
-    live.pipeline.store._database.connection.set_trace_callback(copy)
+    with live.pipeline.store.locked():
+        live.pipeline.store._database.connection.set_trace_callback(copy)
     expected = finish(live, steps)
     assert len(expected) == 2 and len(copies) >= 18
     for directory, (sent, delivered) in copies.items():
@@ -82,10 +83,13 @@ def test_a_copy_taken_before_any_statement_resumes_to_the_same_records(bench, ba
 def test_a_request_is_not_acknowledged_if_its_commit_fails(bench):
     collector = bench()
     connection = collector.pipeline.store._database.connection
-    connection.set_authorizer(lambda _, word, *__: sqlite3.SQLITE_DENY * (word == "COMMIT"))
+    # Python deadlocks if the callback is set while another thread runs a statement.
+    with collector.pipeline.store.locked():
+        connection.set_authorizer(lambda _, word, *__: sqlite3.SQLITE_DENY * (word == "COMMIT"))
     with pytest.raises(Busy, match="cannot be written"):
         collector.offer(span(1))
-    connection.set_authorizer(None)
+    with collector.pipeline.store.locked():
+        connection.set_authorizer(None)
     collector.restart()
     assert not collector.counters.spans.received
 

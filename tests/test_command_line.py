@@ -28,6 +28,7 @@ def test_convert_assembles_all_its_files_together(tmp_path):
         (["collect", "--apikey", "hunter2"], "unknown argument --apikey"),
         (["collect", "--settle", "soon"], "bad value 'soon' for settle"),
         (["collect", "--endpoint", "me:hunter2@host"], "expected a URL"),
+        (["collect", "--endpoint", "http://a.test", "--endpoint", "http://b.test"], "--endpoint"),
         (["collect", "--grpc", "nowhere"], "HOST:PORT"),
         (["collect", "--config", "absent.toml"], "absent.toml"),
         (["convert", "--redact-patterns", "(", "file"], "redact-patterns"),

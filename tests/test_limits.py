@@ -155,18 +155,19 @@ def test_a_sender_that_stalls_loses_its_place(bench, stalled):
 
 def test_large_requests_share_a_bound_on_memory(bench):
     handler, size = bench().serve().handler, 64 << 20
-    with handler.accept("http", None) as first, handler.accept("grpc", None) as second:
-        first.hold(size)
-        second.hold(size)
-        with pytest.raises(Busy, match="large requests"), handler.accept("http", None) as third:
-            third.hold(1)
-    with handler.accept("http", None) as fourth:
-        fourth.hold(size)
+    with handler.accept("http", {}) as first, handler.accept("grpc", {}) as second:
+        first.reservation.hold(size)
+        second.reservation.hold(size)
+        with pytest.raises(Busy, match="large requests"), handler.accept("http", {}) as third:
+            third.reservation.hold(1)
+    with handler.accept("http", {}) as fourth:
+        fourth.reservation.hold(size)
 
 
 def test_requests_that_wait_together_share_a_commit(bench):
     collector, statements = bench().serve(running=False), []
-    collector.pipeline.store._database.connection.set_trace_callback(statements.append)
+    with collector.pipeline.store.locked():
+        collector.pipeline.store._database.connection.set_trace_callback(statements.append)
     with ThreadPoolExecutor(8) as pool:
         replies = [pool.submit(collector.post, request(span(1, trace=n))) for n in range(1, 9)]
         eventually(lambda: len(collector.pipeline.requests) == 8)

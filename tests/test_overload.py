@@ -29,8 +29,8 @@ def no_place_left(collector):
 
 @contextlib.contextmanager
 def no_memory_left(collector):
-    with collector.handler.accept("http", None) as reservation:
-        reservation.hold(128 << 20)
+    with collector.handler.accept("http", {}) as export:
+        export.reservation.hold(128 << 20)
         yield
 
 
@@ -72,8 +72,8 @@ def test_grpc_reads_only_as_many_messages_as_could_fit_and_http_goes_on(bench):
 def test_json_counts_twice_but_a_request_alone_is_always_taken(bench):
     collector = bench(max_request="16MiB").serve()
     body, as_json = b"{}".ljust(12 << 20), {"Content-Type": "application/json"}
-    with collector.handler.accept("http", None) as reservation:
-        reservation.hold(12 << 20)
+    with collector.handler.accept("http", {}) as export:
+        export.reservation.hold(12 << 20)
         assert collector.post(body, headers=as_json).status_code == 503
         assert collector.post(body[: 9 << 20], headers=as_json).status_code == 200
     packed = gzip.compress(b"{}".ljust(16 << 20))
@@ -88,7 +88,7 @@ def test_the_charts_memory_limit_has_room_for_the_default_budget():
 
 def test_strangers_and_a_slow_sender_do_not_stop_the_clock(bench):
     collector = bench(max_concurrent_requests=1, receiver_token="sesame").serve()
-    with collector.handler.accept("http", "Bearer sesame"):
+    with collector.handler.accept("http", {"authorization": "Bearer sesame"}):
         assert collector.post(ROOT).status_code == 401
     assert collector.pipeline.clock.paused_for() == 0
     collector.stop()

@@ -214,7 +214,7 @@ def test_a_damaged_tenant_stops_no_other_and_salvage_brings_it_back(site):
     errors = [line for line in map(json.loads, collector.log.splitlines()) if line["level"] == "error"]
     assert [(line["tenant"], "damaged" in line["message"]) for line in errors] == [("ml", True)]
     status, said = site.run("drain")
-    assert (status, "otel-bridge: tenant ml: cannot use" in said) == (1, True)
+    assert (status, "otel-bridge: tenant ml: cannot open" in said) == (1, True)
     assert site.run("salvage", "--tenant", "ml")[0] == site.run("drain")[0] == 0
     assert names_at(site.backends["ml"]) == ["of ml"]
 

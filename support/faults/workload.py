@@ -90,7 +90,7 @@ class _Trace:
         remote = {"flags": otlp.REMOTE_PARENT} if kind == "remote" else {}
         root = self._span(_ROOT, 20_000 if remote else 0, Expected(0, 0, 0), end=5000, **remote)
         self._batch.roots.append(root)
-        if kind in ("gap", "remote") or self._has_retries or is_in_share(self._id, sample_rate):
+        if kind == "gap" or self._has_retries or is_in_share(self._id, sample_rate):
             self._workload.missing_parents[self._id] = int(kind == "gap")
             self._workload.spans |= self._spans
         else:
