@@ -9,7 +9,8 @@ PACKAGE := pyproject.toml $(wildcard otel_bridge/native/*.pyx otel_bridge/native
 PYTEST_WITH_TOOLS = REQUIRE_TOOLS=1 $(BIN)/pytest
 
 .PHONY: run test test-install test-interop test-browser test-cluster test-sampling test-stores fault-run \
-	test-cassandra fault-run-short fault-run-kafka fuzz lint benchmark benchmark-stores install-checks
+	test-newest-python test-cassandra fault-run-short fault-run-kafka fuzz lint benchmark \
+	benchmark-stores install-checks
 
 run: .venv/with-test
 	$(BIN)/otel-bridge collect $(ARGS)
@@ -18,6 +19,11 @@ run: .venv/with-test
 test: .venv/with-test
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal \
 		--ignore tests/interop --ignore tests/browser --ignore tests/cluster --ignore tests/stores $(ARGS)
+
+test-newest-python: .venv/with-test .tools/python/installed
+	.tools/python/bin/python -m venv .venv/newest
+	.venv/newest/bin/pip install --quiet --editable '.[test]'
+	$(MAKE) test BIN=.venv/newest/bin
 
 # Installs the package from a wheel and from git, outside the checkout, and runs the main job.
 test-install: .venv/with-test

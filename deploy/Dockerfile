@@ -1,4 +1,4 @@
-# From the repository's root: docker build --file deploy/Dockerfile --tag otel-bridge:0.1.0 .
+# From the repository's root: docker build --file deploy/Dockerfile --tag otel-bridge:0.2.0 .
 ARG PYTHON=3.11
 
 FROM python:${PYTHON}-bookworm AS build

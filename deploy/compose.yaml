@@ -4,7 +4,7 @@ name: otel-bridge
 services:
   collector:
     build: {context: .., dockerfile: deploy/Dockerfile}
-    image: otel-bridge:0.1.0
+    image: otel-bridge:0.2.0
     pull_policy: build
     command: [collect, --grpc=0.0.0.0:4317, --http=0.0.0.0:4318, --listen=0.0.0.0:4320]
     environment: [OTEL_BRIDGE_ENDPOINT, OTEL_BRIDGE_API_KEY, OTEL_BRIDGE_RECEIVER_TOKEN, OTEL_BRIDGE_SERVER_TOKEN]

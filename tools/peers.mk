@@ -3,7 +3,8 @@
 
 MICROMAMBA ?= micromamba
 PEERS := .tools/otelcol .tools/node/installed .tools/java/App.class .tools/kafka/installed \
-	.tools/kubernetes/installed .tools/zipkin/zipkin.jar .tools/jaeger/installed .tools/prometheus/installed
+	.tools/kubernetes/installed .tools/zipkin/zipkin.jar .tools/jaeger/installed .tools/prometheus/installed \
+	.tools/python/installed
 
 # cached.sh goes by the content of the files, so make's times do not decide.
 .PHONY: peers $(PEERS) .tools/cassandra/installed
@@ -42,6 +43,11 @@ peers: $(PEERS)
 .tools/jaeger/installed:
 	@tools/cached.sh $(@D) '$(MICROMAMBA) create --yes --quiet --prefix "$$OUT" \
 			--override-channels --channel conda-forge jaeger-all-in-one=1.31.0; \
+		touch "$$OUT/installed"'
+
+.tools/python/installed:
+	@tools/cached.sh $(@D) '$(MICROMAMBA) create --yes --quiet --prefix "$$OUT" \
+			--override-channels --channel conda-forge python=3.14; \
 		touch "$$OUT/installed"'
 
 # From Debian, since conda-forge's Prometheus has no promtool. It is unpacked, so that no service starts.
