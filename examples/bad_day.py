@@ -1,4 +1,4 @@
-"""A shop on a bad day: 40 orders, with retry loops at three layers. It prints its spans.
+"""A shop on a bad day: 60 orders, with retry loops at two layers. It prints its spans.
 
 python examples/bad_day.py | otel-bridge report -
 """
@@ -43,21 +43,21 @@ def fail(probability: float, error: Exception) -> None:
 
 def ask_model() -> None:
     usage = {"gen_ai.usage.input_tokens": 850, "gen_ai.usage.output_tokens": luck.randrange(60, 200)}
-    get_current_span().set_attributes(usage)
+    get_current_span().set_attributes({"gen_ai.request.model": "gpt-4o", **usage})
     fail(0.2, ValueError("the answer is not JSON"))
 
 
 def place_order(number: int) -> None:
     def query() -> None:
-        overload = {17: 1, 18: 0.9, 19: 0.9}.get(number, 0.05)
-        thrice("SELECT stock", lambda: fail(overload, TimeoutError("timed out")), 0)
+        overload = 1 if 21 <= number <= 26 else 0.1
+        thrice("SELECT stock", lambda: fail(overload, TimeoutError("timed out")), 0.015)
 
-    thrice("reserve stock", lambda: thrice("GET /stock", query, 0.02), 0.05)
+    thrice("GET /stock", query, 0.05)
     thrice("charge card", lambda: fail(number % 10 == 0, CardDeclined("no funds")), 0.05, order=str(number))
-    thrice("write thank-you note", ask_model, 0.02, order=str(number))
+    thrice("write note", ask_model, 0.02, order=str(number))
 
 
-for order in range(1, 41):
+for order in range(1, 61):
     with suppress(Exception), tracer.start_as_current_span("checkout"):
         place_order(order)
 

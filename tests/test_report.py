@@ -160,10 +160,12 @@ def test_many_findings_of_one_kind_do_not_hide_another(command, file_of):
     assert "--json has 2 more operations." in printed and printed.endswith("--json has 19 more findings.\n")
 
 
-def test_the_readmes_example_has_a_storm_and_futile_retries():
+def test_the_readmes_example_has_money_and_advice():
     spans = run_python(REPOSITORY / "examples/bad_day.py").stdout
     reported = json.loads(run("report", "--json", "-", stdin=spans.encode()).stdout)
     assert {("storm", "SELECT stock"), ("futile", "charge card")} <= set(kinds(reported))
+    assert all(finding["advice"] for finding in reported["findings"])
+    assert 0 < reported["totals"]["wasted_usd"] < reported["totals"]["cost_usd"]
 
 
 def test_the_program_takes_the_settings_of_show_and_standard_input():
