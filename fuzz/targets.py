@@ -19,7 +19,6 @@ from collector.storage.store import StoreCounters
 from collector.storage.traces import SpanChunk, StoredTrace, TraceRow
 from otel_bridge.assembly.assembler import END_OF_TIME, Assembler
 from otel_bridge.native import IS_BUILT
-from otel_bridge.records.canonical import dump, parse, quote, rewrite
 from otel_bridge.redaction.redactor import Redactor
 from otel_bridge.redaction.secrets import NAME_SIGNS
 from otel_bridge.redaction.signs import SignSearch, search_for
@@ -63,7 +62,7 @@ def repair(body: bytes) -> None:
 
 
 def native(body: bytes) -> None:
-    """The native module reads and writes exactly what the Python code does."""
+    """The native module reads and finds exactly what the Python code does."""
     assert IS_BUILT, "the native module is not built"
     with contextlib.suppress(Undecodable):
         for groups in split(TRACES, body).by_trace.values():
@@ -71,9 +70,6 @@ def native(body: bytes) -> None:
                 expected = [span_of(raw, "", origin_of(group), 0.0, n) for n, raw in enumerate(group.items)]
                 assert _describe(spans_of([group], "", 0.0, 0)) == _describe(expected)
     text = body.decode(errors="replace")
-    if (rewritten := rewrite(text)) is not None:
-        assert bytes(rewritten) == dump(parse(text))
-    assert _describe(quote(text.encode())) == _describe(text)
     assert _SEARCHES[0].positions(text) == _SEARCHES[1].positions(text)
 
 

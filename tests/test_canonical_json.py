@@ -6,7 +6,7 @@ import rfc8785
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_bridge.records.canonical import canonical_json, dump, parse
+from otel_bridge.records.canonical import dump, parse, plain
 from otel_bridge.records.values import capture, capture_logs
 from support.reference import PUBLIC, needs_reference
 
@@ -26,7 +26,7 @@ JSON = st.recursive(
 @settings(max_examples=400)
 @given(JSON)
 def test_it_agrees_with_rfc8785_from_values_and_from_text(value):
-    assert canonical_json(value) == dump(parse(json.dumps(value))) == rfc8785.dumps(value)
+    assert dump(plain(value)) == dump(parse(json.dumps(value))) == rfc8785.dumps(value)
 
 
 @needs_reference
@@ -51,7 +51,7 @@ def test_the_rfc8785_vectors_match_byte_for_byte():
     ],
 )
 def test_values_that_rfc8785_does_not_cover(value, text):
-    assert canonical_json(value) == text.encode()
+    assert dump(plain(value)) == text.encode()
 
 
 def test_integers_in_json_text_keep_their_digits():

@@ -1,6 +1,5 @@
 """The Cython module gives exactly what the Python code gives."""
 
-import json
 import os
 from itertools import product
 
@@ -14,13 +13,6 @@ from collector.otlp.decoding import origin_of, span_of, spans_of
 from collector.otlp.envelope import Envelope
 from collector.otlp.requests import TRACES, Group, RawOrigin, by_trace_in_python
 from otel_bridge.native import IS_BUILT, speedups
-from otel_bridge.records.canonical import (
-    dump,
-    parse,
-    quote,
-    rewrite,
-    survey_in_python,
-)
 from otel_bridge.redaction.secrets import NAME_SIGNS
 from otel_bridge.redaction.signs import SignSearch
 from support.otlp import event, span
@@ -42,7 +34,6 @@ def nested(leaves, keys):
     return st.recursive(leaves, lambda inner: st.lists(inner) | st.dictionaries(keys, inner), max_leaves=10)
 
 
-ANY_TEXT = TEXT | st.text(st.sampled_from("a\ud800\udc00"), max_size=3)
 ATTRIBUTES = st.dictionaries(TEXT, nested(SCALARS | TEXT, TEXT), max_size=4)
 SPANS = st.builds(
     span,
@@ -85,80 +76,6 @@ def test_merged_and_damaged_spans_that_still_parse_are_read_alike(first, second,
     except (DecodeError, UnicodeDecodeError):
         assume(False)
     assert_read_alike(bytes(raw))
-
-
-def assert_rewritten_alike(text):
-    if (rewritten := rewrite(text)) is not None:
-        assert bytes(rewritten) == dump(parse(text))
-
-
-ORDINARY_JSON = st.lists(
-    nested(
-        st.none() | st.booleans() | st.integers(-(10**17), 10**17) | TEXT | st.just("a/b"),
-        st.text("ab ", max_size=3),
-    ),
-    max_size=3,
-)
-SPELLINGS = st.fixed_dictionaries({"ensure_ascii": st.booleans(), "indent": st.sampled_from([None, "\t"])})
-
-
-@settings(max_examples=200)
-@given(ORDINARY_JSON, SPELLINGS)
-def test_ordinary_json_text_is_rewritten(value, spelling):
-    assert bytes(rewrite(json.dumps(value, **spelling).replace("/", "\\/"))) == dump(value)
-
-
-@settings(max_examples=300)
-@given(ORDINARY_JSON, SPELLINGS, st.integers(0), st.integers(0, 2), st.text('"\\,:[]{}-0.eu \0é', max_size=2))
-def test_damaged_json_text_is_rewritten_alike_or_not_at_all(value, spelling, place, cut, inserted):
-    text = json.dumps(value, **spelling)
-    place %= len(text)
-    assert_rewritten_alike(text[:place] + inserted + text[place + cut :])
-
-
-@pytest.mark.parametrize(
-    "inner",
-    [
-        *(
-            "-0",
-            "01",
-            "-",
-            "1.0",
-            "1e2",
-            "9" * 18,
-            "9" * 30,
-            "tru",
-            "nullx",
-            "1,",
-            "1] [2",
-            "[" * 200 + "]" * 200,
-        ),
-        *(
-            r'"\ud800"',
-            r'"\ud800\u0041"',
-            r'"\udc00\ud800"',
-            r'"\uD83D\uDE00"',
-            r'"\u0022\u005C\u000a\u007f"',
-        ),
-        *(r'"\u12"', r'"\x"', '"\ud800"', '"\n"', '"' + "é" * 9000 + '\\n"', '"unended'),
-        *('{"a":1,"b":2,"a":3}', r'{"\u0062":1,"a":2}', '{"\ue000":1,"😀":2}', '{"a":1,}', '{"a b":1,"a":2}'),
-        json.dumps({f"k{n * 37 % 60}": "x" * 900 for n in range(48)}),
-        json.dumps({f"k{n * 37 % 60}": n for n in range(49)}),
-    ],
-    ids=lambda inner: ascii(inner[:20]),
-)
-def test_odd_json_text_is_rewritten_alike_or_not_at_all(inner):
-    assert_rewritten_alike(f"[{inner}]")
-
-
-@given(st.dictionaries(TEXT | st.integers(), nested(SCALARS | TEXT, TEXT), max_size=6))
-def test_members_are_surveyed_alike(members):
-    assert speedups.survey(members) == survey_in_python(members)
-
-
-@given(TEXT)
-def test_text_is_quoted_alike(text):
-    assert fast_json.encode(quote(text.encode())) == fast_json.encode(text)
 
 
 @settings(max_examples=300)

@@ -33,8 +33,10 @@ def redact(positioned: list[Positioned], rules: Rules, counters: Counters) -> di
             model = redactor.attribute(report.model_key, report.model) if report and report.model else None
             work_id, reader = judged.work_id, rules.evidence
             # An id that redaction takes out could be guessed from its digest.
-            if work_id and span.attributes is not judged.span.attributes and rules.settings.capture_content:
-                work_id *= work_id == reader.work_id(span, reader.clues[tuple(span.attributes)])
+            may_differ = work_id and span.attributes is not judged.span.attributes
+            if may_differ and rules.settings.capture_content:
+                is_same = work_id == reader.work_id(span, reader.clues[tuple(span.attributes)])
+                work_id = work_id if is_same else ""
             redacted[span.span_id] = Redacted(
                 span, shape, judged.logs and redactor.logs(judged.logs), model, work_id
             )

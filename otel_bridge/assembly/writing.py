@@ -16,7 +16,7 @@ from otel_bridge.conventions.entries import Entry, entries_of, span_entry
 from otel_bridge.conventions.slots import input_and_output
 from otel_bridge.conventions.status import error_of, will_retry
 from otel_bridge.counters import Counters
-from otel_bridge.records.canonical import pick, quote
+from otel_bridge.records.canonical import pick
 from otel_bridge.records.kinds import Handle, Record, Slot, Step, StepOpen, Value, step_name, trace_open
 from otel_bridge.records.values import capture, capture_logs
 from otel_bridge.retries.matching import WHY
@@ -103,11 +103,11 @@ def _step(
                 key += handle.encoding  # The same bytes may come as JSON, text or base64.
             if key not in graph.values and key not in unsent:
                 unsent.append(key)
-                records.append(Value(graph_id, handle.content_id, handle.encoding, quote(text)))
+                records.append(Value(graph_id, handle.content_id, handle.encoding, text.decode()))
     # The logs slot holds the span's id, so it is never sent twice.
     handle, text = capture_logs([entry, *entries], limit)
     slots["logs"] = handle
-    records.append(Value(graph_id, handle.content_id, handle.encoding, quote(text)))
+    records.append(Value(graph_id, handle.content_id, handle.encoding, text.decode()))
     graph.values.update(unsent)
     records.append(
         Step(

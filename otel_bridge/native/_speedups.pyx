@@ -5,18 +5,12 @@ Each function does the ordinary case, and leaves anything unusual to the Python 
 """
 
 cimport cython
-from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.bytes cimport PyBytes_AS_STRING
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
-from libc.stdlib cimport free, malloc
-from libc.string cimport memchr, memcmp, memcpy, strncmp
-
-import msgspec
-
-cdef object Raw = msgspec.Raw
+from libc.string cimport memchr, memcmp, memcpy
 
 cdef extern from "Python.h":
-    const char* PyUnicode_AsUTF8AndSize(object text, Py_ssize_t* size) except NULL
     bint PyUnicode_IS_ASCII(object text)
     const char* ascii_of "(const char*)PyUnicode_1BYTE_DATA"(object text)
     Py_ssize_t PyUnicode_GET_LENGTH(object text)
@@ -30,6 +24,4 @@ cdef enum:
 cdef const char* HEX = b"0123456789abcdef"
 
 include "protobuf.pxi"
-include "json.pxi"
-include "rewrite.pxi"
 include "search.pxi"

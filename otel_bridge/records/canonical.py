@@ -6,23 +6,17 @@ other two, which are rare.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 import rfc8785
-
-from otel_bridge.native import IS_BUILT, speedups
 
 MAX_TEXT_DEPTH = 100
 
 _PLAIN_TYPES = frozenset({str, int, bool, bytes, type(None), msgspec.Raw})
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _encode_as_given = msgspec.json.Encoder().encode
-
-
-def canonical_json(value: Any) -> bytes:
-    return dump(plain(value))
 
 
 def number(value: float) -> float | int | str | msgspec.Raw:
@@ -74,24 +68,6 @@ def dump(value: Any) -> bytes:
 
 def pick(keys: tuple[str, ...], members: dict[str, Any]) -> dict[str, Any]:
     return {key: members[key] for key in keys}
-
-
-def survey_in_python(members: dict[Any, Any]) -> tuple[int, list[Any]]:
-    """The memory that its text values take, and the keys of members that may not be plain yet."""
-    size, others = 0, []
-    for key, value in members.items():
-        if type(key) is not str or type(value) not in (str, int, bool):
-            others.append(key)
-        elif type(value) is str:
-            size += value.__sizeof__()
-    return size, others
-
-
-survey = speedups.survey if IS_BUILT else survey_in_python
-# UTF-8 as text, or as something that msgspec writes as that text, and is good for nothing else.
-quote: Callable[[bytes], Any] = speedups.quote if IS_BUILT else bytes.decode
-# A short cut to what `dump(parse(text))` gives for an object or array; None where there is none.
-rewrite: Callable[[str], msgspec.Raw | None] = speedups.rewrite if IS_BUILT else lambda _: None
 
 
 def _in_utf16_order(value: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from otel_bridge.records.canonical import dump, parse, well_formed
+from otel_bridge.records.canonical import dump, well_formed
 from otel_bridge.records.kinds import Encoding, Handle
 
 # A slot's handle, and the `value` field of the record that goes with it, in UTF-8.
@@ -40,8 +40,8 @@ def capture(value: Any, limit: int) -> Captured:
     if len(whole) <= limit:
         return Handle("present", sha256(whole).hexdigest(), encoding, len(whole)), whole
     if encoding == "json":
-        members = parse(whole.decode()) if type(value) is msgspec.Raw else value
-        if len(kept := dump(_with_strings_cut(members, len(whole) - limit, _SHORTEST_STRING))) <= limit:
+        kept = dump(_with_strings_cut(value, len(whole) - limit, _SHORTEST_STRING))
+        if len(kept) <= limit:
             return _handle(kept, "json", len(whole)), kept
     kept = whole[:limit].decode(errors="ignore").encode()  # Only a character that the cut split is dropped.
     return _handle(kept, "text", len(whole)), kept

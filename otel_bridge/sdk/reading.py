@@ -7,7 +7,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanKind, StatusCode
 
 from otel_bridge import spans
-from otel_bridge.records.canonical import dump, plain, survey
+from otel_bridge.records.canonical import dump, plain
 from otel_bridge.spans import ENDED, Attributes, Event, Link, LogRecord, Origin, Span
 
 # By identity, since an enum's hash is computed in Python.
@@ -120,13 +120,16 @@ def _attributes(source: Any) -> tuple[Attributes, int]:
         attributes = source or {}
     if type(attributes) is not dict or attributes is source:
         attributes = dict(attributes)
-    weight, others = survey(attributes)
-    for key in others:
+    weight = _BYTES_PER_ATTRIBUTE * len(attributes)
+    for key, value in attributes.items():
         if type(key) is not str:
             return _attributes(plain(attributes))
-        attributes[key] = value = plain(attributes[key])
-        weight += 0 if type(value) is float else len(dump(value))
-    return attributes, weight + _BYTES_PER_ATTRIBUTE * len(attributes)
+        if type(value) is str:
+            weight += value.__sizeof__()
+        elif type(value) not in (int, bool):
+            attributes[key] = value = plain(value)
+            weight += 0 if type(value) is float else len(dump(value))
+    return attributes, weight
 
 
 def _nanoseconds(time: int | None) -> int:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from otel_bridge.records.canonical import parse, parse_structure, rewrite
+from otel_bridge.records.canonical import parse, parse_structure
 from otel_bridge.spans import Attributes
 
 _INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
@@ -108,20 +108,18 @@ class Dialect:
         if not present:
             return None
         if len(present) == 1 and (self.combine is _by_last_word or present[0] in self.whole):
-            return Source(present, partial(self._value, present[0], True))
+            return Source(present, partial(self._value, present[0]))
         return Source(
             present,
-            lambda found: self.combine({key: self._value(key, False, found) for key in present}),
+            lambda found: self.combine({key: self._value(key, found) for key in present}),
             self.takes_half,
         )
 
-    def _value(self, key: str, is_whole_slot: bool, attributes: Attributes) -> Any:
+    def _value(self, key: str, attributes: Attributes) -> Any:
         value = attributes[key]
         mime_type = attributes.get(self.mime_types[key]) if key in self.mime_types else None
         if type(value) is not str or mime_type == "text/plain":
             return value
-        if is_whole_slot and (text := rewrite(value)) is not None:
-            return text
         if self.always_json or mime_type == "application/json":
             return _NULL if (parsed := parse(value)) is None else parsed
         return parse_structure(value)
