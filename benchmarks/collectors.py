@@ -104,10 +104,6 @@ def _durable(directory: Path, sink_url: str, processors: dict[str, Any]) -> Prog
     return GoCollector(config, directory)
 
 
-def pass_through(directory: Path, sink_url: str, wait: str) -> Program:
-    return GoCollector(_config(sink_url, {}, {"batch": {}}), directory)
-
-
 def _config(sink_url: str, exporter: dict[str, Any], processors: dict[str, Any]) -> dict[str, Any]:
     pipeline = {"receivers": ["otlp"], "processors": list(processors), "exporters": ["otlp_http"]}
     return {

@@ -5,22 +5,20 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from benchmarks import builds, captured, collectors
+from benchmarks import captured, collectors
 from support.otlp import of_tenant, request, span
 from support.program import run_python
 from support.reference import CAPTURES
 from support.sink import Sink
 from support.workloads import REQUEST_SPANS, Shape, requests
 
-SPANS = {"web": 200_000, "llm": 40_000, "captures": 40_000, "varied keys": 20_000}
-CONTENDERS = {
+SPANS = {"web": 200_000, "llm": 40_000, "incident": 60_000, "captures": 40_000}
+PEERS = {"ours": collectors.ours, "peer": collectors.peer, "peer, redacting": collectors.peer_redacting}
+VARIANTS = {
     "ours": collectors.ours,
     "a key in redact_keys": collectors.with_a_key,
-    "peer": collectors.peer,
-    "peer, redacting": collectors.peer_redacting,
     "released": collectors.released,
     "without native": collectors.without_native,
-    "pass-through": collectors.pass_through,
 }
 _requests, _captured = cache(requests), cache(captured.requests)
 
@@ -32,21 +30,35 @@ class Figure(NamedTuple):
     value: float
 
 
-def collector(scale: float) -> Iterator[Figure]:
-    for workload, spans in SPANS.items():
+def _workloads(sizes: dict[str, int], scale: float) -> Iterator[tuple[str, list[bytes], int]]:
+    for workload, spans in sizes.items():
         spans = int(spans * scale)
-        if workload == "captures" and not CAPTURES.is_dir():
+        if workload != "captures":
+            yield workload, _requests(Shape(workload), spans), spans
+        elif CAPTURES.is_dir():
+            yield workload, _captured(spans), spans
+        else:
             print("the captures are left out: set REFERENCE_DATA to their folder", file=sys.stderr)
-            continue
-        bodies = _captured(spans) if workload == "captures" else _requests(Shape(workload), spans)
-        for name, start in CONTENDERS.items():
+
+
+def collector(scale: float) -> Iterator[Figure]:
+    for workload, bodies, spans in _workloads(SPANS, scale):
+        for name, start in PEERS.items():
             cost = collectors.measure(start, bodies, spans)
             yield Figure(f"Collector CPU, {workload}", "µs a span", name, cost.cpu_us_per_span)
             yield Figure(f"Collector peak memory, {workload}", "MB", name, cost.peak_mb)
             if name == "ours":
-                yield Figure(
-                    f"The main process's share of the CPU, {workload}", "%", name, 100 * cost.main_share
-                )
+                share = 100 * cost.main_share
+                yield Figure(f"The main process's share of the CPU, {workload}", "%", name, share)
+
+
+def variants(scale: float) -> Iterator[Figure]:
+    for workload, bodies, spans in _workloads(SPANS | {"varied keys": 20_000}, scale):
+        for name, start in VARIANTS.items():
+            cost = collectors.measure(start, bodies, spans, wait="2s")
+            yield Figure(
+                f"Our other builds and settings, {workload}", "µs a span", name, cost.cpu_us_per_span
+            )
 
 
 def workers(scale: float) -> Iterator[Figure]:
@@ -66,7 +78,7 @@ def workers(scale: float) -> Iterator[Figure]:
         "60 MB": _requests(Shape("llm", 10_000), 10_000),
     }.items():
         for name in ("ours", "released"):
-            wait = collectors.longest_wait(CONTENDERS[name], trace, other)
+            wait = collectors.longest_wait(VARIANTS[name], trace, other)
             yield Figure(f"Another sender's longest wait, beside a trace of {what}", "s", name, wait)
 
 
@@ -86,21 +98,15 @@ def sampling(scale: float) -> Iterator[Figure]:
 
 def in_process(scale: float) -> Iterator[Figure]:
     spans = int(40_000 * scale)
-    contenders = {
-        "ours": {},
-        "stock": {},
-        "released": builds.variables(builds.released()),
-        "without native": builds.variables(builds.without_native()),
-    }
     for measure, function, workload in (
         ("Exporter CPU, web", "exporter", "web"),
         ("Exporter CPU, llm", "exporter", "llm"),
         ("Processor, on the app's thread", "app_thread", "web"),
     ):
-        for name, variables in contenders.items():
+        for name in ("ours", "stock"):
             with Sink() as sink:
                 given = function, name, workload, spans, sink.url
-                done = run_python("-m", "benchmarks.exporters", *given, **variables)
+                done = run_python("-m", "benchmarks.exporters", *given)
                 done.check_returncode()
                 sink.wait_for(spans)
             yield Figure(measure, "µs a span", name, float(done.stdout))
@@ -127,14 +133,14 @@ def growth(scale: float) -> Iterator[Figure]:
 def waiting(scale: float) -> Iterator[Figure]:
     spans = int(500_000 * scale)
     for name in ("ours", "peer"):
-        peak = collectors.peak_while_waiting(CONTENDERS[name], _requests(Shape(), spans))
+        peak = collectors.peak_while_waiting(PEERS[name], _requests(Shape(), spans))
         yield Figure(f"Memory with {spans:,} spans waiting", "MB", name, peak)
 
 
 def small_requests(scale: float) -> Iterator[Figure]:
     spans = int(20_000 * scale)
     for name in ("ours", "peer"):
-        cost = collectors.measure(CONTENDERS[name], _requests(Shape(), spans, 1), spans, senders=32)
+        cost = collectors.measure(PEERS[name], _requests(Shape(), spans, 1), spans, senders=32)
         yield Figure("One-span requests from 32 senders", "a second", name, cost.requests_per_second)
         if cost.requests_per_commit:
             yield Figure("One-span requests that share a commit", "", name, cost.requests_per_commit)
@@ -158,5 +164,15 @@ def tenants(scale: float) -> Iterator[Figure]:
 
 MEASURES: dict[str, Callable[[float], Iterator[Figure]]] = {
     function.__name__: function
-    for function in (collector, workers, sampling, in_process, growth, waiting, small_requests, tenants)
+    for function in (
+        collector,
+        variants,
+        workers,
+        sampling,
+        in_process,
+        growth,
+        waiting,
+        small_requests,
+        tenants,
+    )
 }

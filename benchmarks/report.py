@@ -12,10 +12,7 @@ _NAMES = {
     "ours": "otel-bridge",
     "peer": "Go Collector, durable",
     "peer, redacting": "Go Collector, durable and redacting",
-    "pass-through": "Go Collector, pass-through",
     "stock": "Stock exporter",
-    "released": "otel-bridge, last release",
-    "without native": "otel-bridge, no native module",
 }
 
 
@@ -43,7 +40,7 @@ class Report:
     def draw(self, file: Path) -> None:
         from matplotlib.figure import Figure as Canvas
 
-        canvas = Canvas(figsize=(10, 4.4), layout="constrained")
+        canvas = Canvas(figsize=(10, 3.2), layout="constrained")
         for axes, measure in zip(canvas.subplots(2, 2).flat, _CHARTED, strict=True):
             values = self._values[measure]
             middles = [median(runs) for runs in values.values()]

@@ -51,7 +51,17 @@ def calls(shape: Shape, seed: int = 1) -> Iterator[list[Call]]:
     draw = random.Random(seed)
     while True:
         trace, start = draw.getrandbits(128) | 1, draw.uniform(0, 1e6)
-        yield [_call(draw, shape, trace, number, start) for number in range(shape.trace_spans)]
+        made = [_call(draw, shape, trace, number, start) for number in range(shape.trace_spans)]
+        if shape.workload == "incident":
+            made[len(made) // 2 :] = map(_failed_try, made[len(made) // 2 :])
+        yield made
+
+
+def _failed_try(call: Call) -> Call:
+    """The same request as its siblings', to a service that is down."""
+    name, kind, attributes = _http(random.Random(f"{call.trace} {call.parent}"))
+    attributes["http.response.status_code"] = 503
+    return call._replace(name=name, kind=kind, attributes=attributes, end_ms=call.start_ms + 1, failed=True)
 
 
 def _call(draw: random.Random, shape: Shape, trace: int, number: int, start: float) -> Call:
