@@ -10,9 +10,11 @@ import threading
 
 import pytest
 
+from collector.otlp.requests import TRACES, split
 from collector.pipeline.backpressure import Busy
 from collector.pipeline.clock import WaitClock
 from collector.storage.schema import MIGRATIONS
+from otel_bridge.counters import Reason
 from otel_bridge.errors import BridgeError
 from support.backend import Answer, RecordingBackend
 from support.graphs import graphs_of
@@ -80,18 +82,35 @@ def test_a_copy_taken_before_any_statement_resumes_to_the_same_records(bench, ba
         assert finish(bench(directory), steps[sent:]) == expected, directory.name
 
 
+@contextlib.contextmanager
+def failing_commits(store):
+    connection = store._database.connection
+    # Python deadlocks if the callback is set while another thread runs a statement.
+    with store.locked():
+        connection.set_authorizer(lambda _, word, *__: sqlite3.SQLITE_DENY * (word == "COMMIT"))
+    yield
+    with store.locked():
+        connection.set_authorizer(None)
+
+
 def test_a_request_is_not_acknowledged_if_its_commit_fails(bench):
     collector = bench()
-    connection = collector.pipeline.store._database.connection
-    # Python deadlocks if the callback is set while another thread runs a statement.
-    with collector.pipeline.store.locked():
-        connection.set_authorizer(lambda _, word, *__: sqlite3.SQLITE_DENY * (word == "COMMIT"))
-    with pytest.raises(Busy, match="cannot be written"):
+    with failing_commits(collector.pipeline.store), pytest.raises(Busy, match="cannot be written"):
         collector.offer(span(1))
-    with collector.pipeline.store.locked():
-        connection.set_authorizer(None)
     collector.restart()
     assert not collector.counters.spans.received
+
+
+def test_a_graph_is_told_of_its_dropped_spans_though_a_commit_fails(bench, backend):
+    collector = bench()
+    collector.offer(span(1))
+    collector.pipeline.admission.dropped.add(split(TRACES, request(span(2, 1), span(3, 1))), Reason.QUOTA)
+    with failing_commits(collector.pipeline.store):
+        collector.advance(0)
+    for _ in range(3):
+        collector.advance(60)
+    collector.deliver()
+    assert (backend.graph().lost, collector.counters.spans.lost) == (2, {Reason.QUOTA: 2})
 
 
 def test_commits_are_synced(bench):

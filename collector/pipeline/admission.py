@@ -1,6 +1,6 @@
 """Writes the spans and log records of requests to the store, within the limits on each."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from collector.otlp.decoding import is_root
@@ -38,14 +38,11 @@ class Admission:
         self.dropped = Dropped()
 
     def admit(
-        self,
-        requests: Sequence[ParsedRequest],
-        now: float,
-        counters: StoreCounters,
-        with_loss: Collection[bytes] = (),
+        self, requests: Sequence[ParsedRequest], now: float, counters: StoreCounters
     ) -> list[PartialSuccess]:
         """In the caller's transaction, so that many requests can share a commit."""
-        known = self._traces.find(list(set(with_loss).union(*(request.by_trace for request in requests))))
+        with_loss = set(self.dropped.telling)
+        known = self._traces.find(list(with_loss.union(*(request.by_trace for request in requests))))
         last_id = self._traces.last_id()
         rows = {trace_id: known[trace_id] for trace_id in with_loss if trace_id in known}
         chunks, results = [], []

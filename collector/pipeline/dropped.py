@@ -1,7 +1,7 @@
 """Counts what a tenant could not take of a request that could not be refused, for other tenants' sake."""
 
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -22,6 +22,8 @@ class Dropped:
         # By trace id: the spans that its graph has yet to be told of.
         self._spans: OrderedDict[bytes, int] = OrderedDict()
         self._fresh: set[bytes] = set()
+        # The traces that the transaction under way is to tell, and of how many spans it has told each.
+        self.telling: Counter[bytes] = Counter()
 
     def __bool__(self) -> bool:
         return bool(self.counters.spans.received or self.counters.logs.received)
@@ -38,20 +40,24 @@ class Dropped:
                 self._fresh.discard(self._spans.popitem(last=False)[0])
 
     @contextmanager
-    def taken(self) -> Iterator[tuple[StoreCounters, set[bytes]]]:
-        """The counts and traces since the last commit. They are put back if this one fails."""
+    def taken(self) -> Iterator[StoreCounters]:
+        """Around a transaction: the counts since the last. If it fails, all that it took is put back."""
         with self._lock:
-            counters, fresh, self.counters, self._fresh = self.counters, self._fresh, StoreCounters(), set()
+            counters, self.telling = self.counters, Counter(dict.fromkeys(self._fresh, 0))
+            self.counters, self._fresh = StoreCounters(), set()
         try:
-            yield counters, fresh
+            yield counters
         except Exception:
             with self._lock:
                 self.counters.update(counters)
-                self._fresh |= fresh & self._spans.keys()
+                for trace_id, spans in self.telling.items():
+                    self._spans[trace_id] = self._spans.get(trace_id, 0) + spans
+                    self._fresh.add(trace_id)
             raise
 
     def take_spans(self, trace_id: bytes) -> int:
-        if not self._spans:
+        if trace_id not in self._spans:
             return 0
         with self._lock:
-            return self._spans.pop(trace_id, 0)
+            self.telling[trace_id] += (spans := self._spans.pop(trace_id, 0))
+        return spans

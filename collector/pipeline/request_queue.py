@@ -3,8 +3,9 @@
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from collector.otlp.requests import ParsedRequest, TooLarge
@@ -72,9 +73,8 @@ class RequestQueue:
             size = self._take_into(taken)
             if taken or (self._admission.dropped and not self._store.damage):
                 requests = [queued.request for queued in taken]
-                with self._admission.dropped.taken() as (dropped, with_loss), self.admitting() as counters:
-                    counters.update(dropped)
-                    results = self._admission.admit(requests, self._store.clock, counters, with_loss)
+                with self.admitting() as counters:
+                    results = self._admission.admit(requests, self._store.clock, counters)
                 for queued, result in zip(taken, results, strict=True):
                     queued.answer.set_result(result)
                 taken.clear()
@@ -86,10 +86,13 @@ class RequestQueue:
                 taken.pop().answer.set_exception(Busy(reason))
             raise
 
-    def admitting(self) -> AbstractContextManager[StoreCounters]:
+    @contextmanager
+    def admitting(self) -> Iterator[StoreCounters]:
         """A transaction in which to admit, at the time `store.clock`. It needs the engine's lock."""
         self._store.clock = self._clock.now()
-        return self._store.transaction()
+        with self._admission.dropped.taken() as dropped, self._store.transaction() as counters:
+            counters.update(dropped)
+            yield counters
 
     def after_admitting(self, counters: StoreCounters) -> None:
         self._backpressure.measure()
