@@ -1,9 +1,11 @@
 """Reading, copying and saving slots."""
 
 import json
+import re
 
 import pytest
 
+from otel_bridge.records.values import capture
 from support.local_server import failed, handle, opening, step, value
 from tests.browser.graphs import with_slots
 
@@ -107,12 +109,22 @@ def test_cut_and_absent_values_are_flagged_and_bytes_are_saved(view, served, pag
     slots = {"input": handle(cut, state="truncated", size_bytes=3 * 2**20), "output": handle(late)}
     view(cut, step(slots=slots))
     expect(selected).to_contain_text("value cut")
-    expect(details).to_contain_text("The whole was 3 MiB")
+    expect(details).to_contain_text("Only the start of this value was kept. The whole was 3 MiB")
     expect(details).to_contain_text("This value has not arrived")
     served.send(late)
     with page.expect_download() as download:
         page.get_by_role("button", name="Save output").click()
     assert download.value.path().read_bytes() == b"\x00\xff"
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"), [(200, r"longest strings were shortened.*…\[cut\].*Rain\?"), (40, "Only the start")]
+)
+def test_cut_json_says_how_it_was_cut(limit, words, view, details, expect):
+    kept, text = capture({"image": "x" * 5000, "question": "Rain?"}, limit)
+    cut = value(text, kept.encoding)
+    view(cut, step(slots={"input": handle(cut, state=kept.state)}))
+    expect(details).to_contain_text(re.compile(words))
 
 
 def test_a_slot_that_failed_to_load_can_be_tried_again(view, page, details, expect):

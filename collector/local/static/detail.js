@@ -68,11 +68,12 @@ export class Detail {
   }
 
   #slots(row, signal) {
-    const { slots } = row.attempt;
+    const { slots, model } = row.attempt;
     const source = {
       route: this.feed.slotsRoute(row),
       signal,
       zeroMs: Date.parse(this.feed.summary.started_at),
+      isChat: Boolean(model) && !/embed|rerank/i.test(`${model} ${row.name}`),
     };
     const names = SLOTS.filter((name) => slots[name]);
     if (!names.length) return el("p.aside", "This attempt has no slots.");

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { el, fill } from "./dom.js";
-import { isObject, parseExactly } from "./json-view.js";
+import { isObject, parseExactly } from "./parsing.js";
 
 const CHANGES_SHOWN = 5;
 const DEEPEST = 32;

@@ -1,16 +1,26 @@
-// The `error` and `logs` slots in their usual shapes. Each view gives null for any other shape.
+// The slots in their usual shapes. Each view gives null for any other shape.
 
+import { conversationView } from "./chat-view.js";
+import { turnsIn, turnsOfCall } from "./conversation.js";
 import { copyButton } from "./copying.js";
 import { el } from "./dom.js";
 import { duration } from "./format.js";
-import { isObject, valueView } from "./json-view.js";
+import { valueView } from "./json-view.js";
 import { inBatches, longText } from "./long-values.js";
+import { isObject } from "./parsing.js";
 
 const FRAME = /^\s+(File "|at )/;
 const LIBRARY = /site-packages|dist-packages|node_modules|\(node:|at node:|at (java|jdk)\./;
 
 const isText = (value) => value === undefined || typeof value === "string";
 const others = (members) => Object.keys(members).length > 0 && valueView(members);
+
+/** `speaker` is who the slot is from, if its step called a model. */
+export function contentView(content, speaker) {
+  const turns = speaker ? turnsOfCall(content, speaker) : turnsIn(content);
+  if (turns) return conversationView(turns, valueView);
+  return speaker ? [el("p.unrecorded", "This span recorded no messages here."), valueView(content)] : null;
+}
 
 export function errorView(error) {
   if (!isObject(error)) return null;
