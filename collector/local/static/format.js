@@ -29,6 +29,10 @@ export function ago(ms) {
 
 export const percent = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 3 }).format;
 
+const cents = new Intl.NumberFormat("en", { style: "currency", currency: "USD" }).format;
+/** One model call often costs less than a cent, which must not read as nothing. */
+export const dollars = (usd) => (usd > 0 && usd < 0.1 ? `$${threeDigits(usd)}` : cents(usd));
+
 export const tokens = ({ input, output }) => `${number(input)} in, ${number(output)} out`;
 
 export const withoutPackage = (errorClass) => /^[\w.]+\.([A-Z]\w*)$/.exec(errorClass)?.[1] ?? errorClass;

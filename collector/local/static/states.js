@@ -4,7 +4,7 @@ import { serverNow } from "./api.js";
 import { el } from "./dom.js";
 import { ago, count, number } from "./format.js";
 
-const PLACEHOLDER_NAME = "(missing span)";
+export const PLACEHOLDER_NAME = "(missing span)";
 // Nothing is sent when a process dies, so all that shows it is a long time with no record.
 const SILENCE_MS = 5 * 60e3;
 
