@@ -8,7 +8,7 @@ sent. Both happen under `rejected.lock`, so several processes may share a direct
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -18,6 +18,7 @@ import msgspec
 from collector.storage.budget import DiskBudget
 from collector.storage.database import rename
 from otel_bridge.delivery.outbox import Rejected
+from otel_bridge.delivery.record_file import append, private
 from otel_bridge.errors import BridgeError
 from otel_bridge.log import ThrottledLog
 
@@ -76,18 +77,7 @@ class RejectedRecords:
         file = self.directory / FILE_NAME
         if _size(file) + len(lines) > self._budget.rejected_file:
             _seal(self.directory)
-        size = _size(file)
-        try:
-            with open(file, "a+b", opener=_private) as opened:
-                # A kill may have left half a line, which must not spoil the next.
-                opened.seek(max(size - 1, 0))
-                opened.write(lines if opened.read(1) in (b"", b"\n") else b"\n" + lines)
-                opened.flush()
-                os.fsync(opened.fileno())
-        except OSError:
-            with suppress(OSError):
-                os.truncate(file, size)
-            raise
+        append(file, lines)
 
 
 def kept_files(directory: Path) -> list[Path]:
@@ -132,7 +122,7 @@ def replace_lines(file: Path, lines: Sequence[bytes]) -> None:
 
 
 def write_privately(file: Path, lines: Sequence[bytes], draft: Path) -> None:
-    with open(draft, "wb", opener=_private) as opened:
+    with open(draft, "wb", opener=private) as opened:
         opened.writelines(lines)
         opened.flush()
         os.fsync(opened.fileno())
@@ -158,7 +148,3 @@ def _size(file: Path) -> int:
         return file.stat().st_size
     except FileNotFoundError:
         return 0
-
-
-def _private(name: str, flags: int) -> int:
-    return os.open(name, flags, 0o600)

@@ -1,19 +1,32 @@
-"""The endpoint `file:PATH`, to which any number of processes may append."""
+"""A file of lines, such as the endpoint `file:PATH`, to which any number of processes may append."""
 
 import os
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 if sys.platform != "win32":
     import fcntl
 
 
-def append(path: str, lines: bytes) -> None:
-    """Returns once they are on disk."""
-    with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+def private(name: str, flags: int) -> int:
+    """An opener that creates files for their owner alone."""
+    return os.open(name, flags, 0o600)
+
+
+def append(path: str | Path, lines: bytes) -> None:
+    """Returns once they are on disk. If it raises, none of them is in the file."""
+    with open(path, "a+b", buffering=0, opener=private) as file:
         if sys.platform != "win32":
             fcntl.flock(file, fcntl.LOCK_EX)
         # A process that was killed may have left half a line, which must not spoil our first.
-        file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
-        file.write(lines if file.read(1) in b"\n" else b"\n" + lines)
-        file.flush()
-        os.fsync(file.fileno())
+        file.seek(max((size := file.seek(0, os.SEEK_END)) - 1, 0))
+        left = memoryview(lines if file.read(1) in b"\n" else b"\n" + lines)
+        try:
+            while left:
+                left = left[file.write(left) :]
+            os.fsync(file.fileno())
+        except OSError:
+            with suppress(OSError):
+                file.truncate(size)
+            raise
