@@ -86,6 +86,8 @@ def _disturb(rig: Rig, rounds: list[list[Request]], seed: int, kills: int, repor
     injector.finish_remaining()
     rig.start()
     rig.senders.release(bursts.pop())
+    if not killed_workers:
+        killed_workers = _kill_workers(rig, chance, 3 * _LONGEST_WAIT)
     injector.join()
     report.note(
         f"{kills} SIGKILLs, {while_sending} of them with requests unacknowledged and {outages} followed by "
@@ -98,7 +100,7 @@ def _disturb(rig: Rig, rounds: list[list[Request]], seed: int, kills: int, repor
 
 
 def _kill_workers(rig: Rig, chance: random.Random, seconds: float) -> int:
-    """For so long, kills half of the workers that it finds at work."""
+    """For so long, kills the first worker that it finds at work, and half of the others."""
     until, idle, seen, killed = time.monotonic() + seconds, set(), set[int](), 0
     while time.monotonic() < until:
         for worker in rig.collector.workers() - seen:
@@ -106,7 +108,7 @@ def _kill_workers(rig: Rig, chance: random.Random, seconds: float) -> int:
                 idle.add(worker)
             elif worker in idle:
                 seen.add(worker)
-                if chance.random() < 0.5:
+                if not killed or chance.random() < 0.5:
                     os.kill(worker, signal.SIGKILL)
                     killed += 1
         time.sleep(0.005)
