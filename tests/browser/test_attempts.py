@@ -1,6 +1,11 @@
 """What the details say of a retried step."""
 
-from support.local_server import failed, step
+import re
+from uuid import uuid4
+
+import pytest
+
+from support.local_server import failed, opening, step, trace_id
 from tests.browser.graphs import path, span, timed, with_slots
 
 
@@ -53,3 +58,52 @@ def test_hidden_retries_are_shown_unless_children_show_them(view, page, selected
     page.keyboard.press("r")
     expect(selected).to_contain_text("GetItem")
     expect(details).to_contain_text("2 retries inside this span")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "verdict"),
+    [
+        ([{"messages": [{"id": f"lc_{uuid4()}", "text": "Hi"}]} for _ in range(2)], "Same input, apart from"),
+        ([{"jsonrpc.request.id": n, "url": f"/a?ts=179821668{n}"} for n in (3, 4)], "Same input, apart from"),
+        ([{"id": str(uuid4())} for _ in range(2)], "The input differs"),
+        ([{"request_id": n, "city": city} for n, city in enumerate(["Oslo", "Bergen"])], "The input differs"),
+    ],
+)
+def test_a_generated_id_is_not_a_change_of_input(inputs, verdict, view, details, expect):
+    again = with_slots(step(attempt=1), input=inputs[1], logs=span(retry_evidence="observation"))
+    view(*with_slots(failed(), input=inputs[0]), *again)
+    expect(details.locator(".between")).to_contain_text(verdict)
+    expect(details.get_by_role("listitem")).to_have_count(len(inputs[0]))
+
+
+def test_a_failover_names_each_service(view, page, details, expect):
+    first = with_slots(failed(**timed(0, 1)), logs=span(service="east"))
+    view(*first, *with_slots(step(attempt=1, **timed(2, 1)), logs=span(service="west")))
+    expect(page.locator(".badge.service")).to_have_text(["east → west", "east", "west"])
+    expect(details).to_contain_text("Serviceeast → west")
+    expect(details.get_by_role("link")).to_contain_text(["east", "west"])
+
+
+def test_a_reask_and_the_retries_inside_an_attempt_are_put_in_words(view, page, details, expect):
+    view(step(), *with_slots(step(attempt=1), logs=span(retry_evidence="reask", hidden_retries=2)))
+    expect(details).to_contain_text("A re-ask: the app rejected the model's answer")
+    expect(details.get_by_role("link")).to_contain_text(["rejected the answer", "2 retries inside this span"])
+    expect(page.get_by_role("treeitem", name="attempt 0")).to_contain_text("answer rejected")
+
+
+def test_work_links_to_its_attempts_in_other_graphs(view, served, page, selected, details, expect):
+    work, later = "c" * 32, trace_id(2)
+    view(opening(), *with_slots(failed(name="resize"), logs=span(work_id=work, will_retry=True)))
+    expect(selected).to_contain_text("will retry")
+    expect(details).to_contain_text(re.compile("said that it will be retried.*No other graph"))
+    served.send(
+        opening(later, started_at="2025-01-02T03:05:00.000Z"),
+        step(trace=later, name="drain queue"),
+        *with_slots(step(path(0), later, name="resize again"), logs=span(work_id=work)),
+    )
+    page.reload()
+    links = details.get_by_role("region", name="Attempts in other graphs").get_by_role("link")
+    expect(links).to_contain_text(["resizeErrorthis graph", "drain queueOK"])
+    links.last.click()
+    expect(selected).to_contain_text("resize again")
+    expect(links.last).to_contain_text("this graph")

@@ -9,6 +9,7 @@ from support.reference import CAPTURE_FOLDERS, needs_reference
 from tests.browser.graphs import path, span, with_slots
 
 OSLO = '{"city": "Oslo"}'
+WET = [{"type": "text", "text": "wet"}]
 CALL, RESULT = "calls weather city Oslo", "result of weather wet"
 SHAPES = {
     "Vercel AI's prompt and text": (
@@ -19,7 +20,7 @@ SHAPES = {
     "Vercel AI's tools": (
         [
             {"role": "assistant", "content": [{"type": "tool-call", "toolName": "weather", "input": OSLO}]},
-            {"role": "tool", "content": [{"type": "tool-result", "toolName": "weather", "output": "wet"}]},
+            {"role": "tool", "content": [{"type": "tool-result", "toolName": "weather", "output": WET}]},
         ],
         {"text": "Again.", "toolCalls": [{"toolCallId": "c", "toolName": "weather", "args": OSLO}]},
         [f"assistant {CALL}", f"tool {RESULT}", f"assistant Again. {CALL} toolCallId c"],

@@ -156,7 +156,7 @@ def test_what_is_not_running_is_not_shown_as_running(view, served, page, expect)
         expect(row(name)).to_be_visible()
     served.send(closing(records_lost=3, truncated=True))
     expect(row("slow, Unfinished")).to_be_visible()
-    expect(page.get_by_role("main")).to_contain_text(re.compile("At least 3 records lost.*Truncated"))
+    expect(page.get_by_role("main")).to_contain_text(re.compile("never ended.*Truncated. At least 2 other"))
 
 
 def test_a_graph_may_be_absent_then_arrive_then_go(page, served, names, expect):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support.local_server import closing, failed, opening, step, step_open
+from support.local_server import failed, opening, step, step_open
 from tests.browser.graphs import path, span, timed, with_slots
 
 
@@ -44,16 +44,6 @@ def test_a_wrong_clock_in_the_browser_does_not_make_a_run_silent(view, served, p
     expect(header).to_contain_text(re.compile("Running.*last heard under a minute ago"))
 
 
-def test_two_lost_spans_are_two_placeholders_and_are_explained(view, served, header, names, expect):
-    placeholders = [step_open(at, name="(missing span)") for at in (path(), path(0), path(1))]
-    view(*placeholders, step(path(0, 0), name="a"), step(path(1, 0), name="b"), closing(records_lost=2))
-    expect(names).to_have_text(["(missing span)", "a", "(missing span)", "b"])
-    expect(header).to_contain_text("2 parents that never arrived")
-    expect(header).not_to_contain_text("a limit refused")
-    served.send(closing(records_lost=5))
-    expect(header).to_contain_text("For the other 3, either a limit refused a span")
-
-
 def test_models_and_tokens_are_shown_for_the_run_and_the_step(view, page, header, details, expect):
     def call(record, model, tokens):
         return with_slots(record, logs=span(model=model, usage={"input_tokens": tokens, "output_tokens": 5}))
@@ -63,11 +53,31 @@ def test_models_and_tokens_are_shown_for_the_run_and_the_step(view, page, header
         *call(step(path(0, 0), name="first", **timed(2, 1)), "small", 200),
         *call(step(path(0, 1), name="second", **timed(11, 1)), "large", 1000),
     )
-    expected = "models small, large.*tokens 1,200 in, 10 out.*wasted on retries 200 in, 5 out"
-    expect(header).to_contain_text(re.compile(expected))
+    expect(header.locator(".facts").last.get_by_role("listitem")).to_have_text(
+        [
+            "models small, large",
+            "tokens 1,200 in, 10 out",
+            "cost not known",
+            "wasted on retries 205 tokens",
+            "no price for large, small (1,210 tokens)",
+        ]
+    )
     expect(details).to_contain_text("Tokens inside1,200 in, 10 out")
     page.get_by_role("treeitem", name="second, 1,005 tokens").click()
     expect(details).to_contain_text("ModellargeTokens1,000 in, 5 out")
+
+
+def test_a_run_shows_its_cost_and_waste_and_no_unpriced_token_as_free(view, served, header, expect):
+    def call(record, model, **cost):
+        return with_slots(record, logs=span(model=model, usage={"input_tokens": 100} | cost))
+
+    first = call(failed(path(0), **timed(1, 5)), "priced", cost_usd=0.00042)
+    view(step(), *first, *call(step(path(0), attempt=1, **timed(10, 5)), "priced", cost_usd=1.5))
+    expect(header).to_contain_text("cost $1.50wasted on retries 100 tokens, $0.00042")
+    served.send(*call(step(path(1)), "our-own"))
+    expect(header).to_contain_text(
+        "cost at least $1.50wasted on retries 100 tokens, at least $0.00042no price for our-own (100 tokens)"
+    )
 
 
 @pytest.mark.parametrize(

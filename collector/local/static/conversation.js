@@ -18,7 +18,8 @@ const ROLES = new Map([
 // Keys are matched without case, dots and underscores, as each language spells them its own way.
 const BODY = /^(contents?|parts|blocks|(tool|function)calls?)$/;
 const LOOSE_BODY = /^(text|message)$/;
-const HOLDER = /(messages?|history)$|^(choices|generations|candidates|replies|contents?|items|input|output|prompt)$/;
+const HOLDER =
+  /(messages?|history)$|^(choices|generations|candidates|replies|contents?|items|input|output|prompt)$/;
 const INSTRUCTIONS = /^(system(prompt|instructions?)?|instructions)$/;
 const SAID = { user: /^(prompt|input)$/, assistant: /^(text|object|content|(tool|function)calls)$/ };
 const LABEL = /^(type|kind|partkind|blocktype|toolcalltype)$/;
@@ -181,7 +182,15 @@ function toolPart(kind, members) {
   const [name, key] = [keyLike(NAME, members, isText), keyLike(kind === "call" ? ARGUMENTS : RESULT, members)];
   const call = isObject(members.origin) ? members.origin : members;
   const id = textAt(CALL_ID, call) ?? call.id;
-  return { kind, name: members[name], id, value: unpacked(members[key]), rest: without(members, name, key) };
+  const value = unpacked(soleText(members[key]) ?? members[key]);
+  return { kind, name: members[name], id, value, rest: without(members, name, key) };
+}
+
+/** A tool's result is often a list of one block of text. */
+function soleText(value) {
+  const [block, another] = Array.isArray(value) ? value : [];
+  const isBare = isObject(block) && Object.keys(without(block, "type", "text")).length === 0;
+  return isBare && another === undefined ? block.text : undefined;
 }
 
 /** A result often gives only the id of its call. */

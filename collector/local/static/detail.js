@@ -1,11 +1,12 @@
 // The pane that describes the selected row.
 
-import { attemptBefore, attemptList, between, whyGrouped } from "./attempts.js";
+import { attemptBefore, attemptList, between, retryNotes, whyGrouped } from "./attempts.js";
 import { button, el, refill } from "./dom.js";
-import { count, duration, number, tokens } from "./format.js";
+import { duration, number, tokens } from "./format.js";
+import { otherGraphs } from "./other-graphs.js";
 import { slotSection } from "./slot.js";
 import { stateLabel } from "./states.js";
-import { hiddenRetries, ownTokens } from "./tree.js";
+import { hiddenRetries, isOpen, ownTokens, workOf } from "./tree.js";
 
 const SLOTS = ["error", "input", "output", "logs"];
 const EXPLANATIONS = {
@@ -13,7 +14,7 @@ const EXPLANATIONS = {
   silent:
     "This attempt started, and nothing of its graph has arrived for a while. Its process may have died.",
   unfinished:
-    "This attempt started, and the graph closed with no word of its end. Its process may have died.",
+    "This attempt started, and the graph closed with no word of its end. Its app may have exited first.",
   missing:
     "A placeholder, not a running step: the spans below it name a parent that has not been received. " +
     "If that span arrives, it takes this place.",
@@ -50,7 +51,7 @@ export class Detail {
     const facts = factsOf(row);
     refill(this.#heading, [row.name, row.state, facts], () => heading(row, facts));
     const tries = row.kind === "retried" ? row.children : [row, attemptBefore(row)];
-    const shown = [row.key, hiddenRetries(row), tries.map((each) => each && [each.state, each.attempt])];
+    const shown = [row.key, tries.map((each) => each && [each.state, each.attempt, retryNotes(each)])];
     refill(this.#body, shown, () => this.#build(row));
     if (hadFocus && !this.element.contains(document.activeElement)) this.focus();
   }
@@ -59,10 +60,15 @@ export class Detail {
     this.#loading?.abort();
     this.#loading = new AbortController();
     const signal = AbortSignal.any([this.feed.signal, this.#loading.signal]);
-    if (row.kind === "retried") return [whyGrouped(row, row.children), attemptList(row, this.feed, signal)];
+    const elsewhere = workOf(row) && otherGraphs(workOf(row), this.feed, signal);
+    if (row.kind === "retried") {
+      return [whyGrouped(row, row.children), attemptList(row, this.feed, signal), elsewhere];
+    }
     return [
       attemptBefore(row) && [whyGrouped(row.parent, [row]), between(row, this.feed, signal)],
-      aboutHidden(hiddenRetries(row)),
+      retryNotes(row).map((text) => el("p.aside", text)),
+      hiddenRetries(row) > 0 && el("p.muted", "To see each attempt, instrument the layer below it."),
+      elsewhere,
       row.state in EXPLANATIONS ? el("p.aside", EXPLANATIONS[row.state]) : this.#slots(row, signal),
     ];
   }
@@ -81,13 +87,6 @@ export class Detail {
   }
 }
 
-function aboutHidden(hidden) {
-  const text =
-    `The library made ${count(hidden, "retry", "retries")} inside this span, whose duration includes them. ` +
-    "To see each attempt, instrument the layer below it.";
-  return hidden > 0 && el("p.aside", text);
-}
-
 const total = ({ input, output }) => input + output;
 
 function factsOf(row) {
@@ -95,7 +94,7 @@ function factsOf(row) {
   const hidden = hiddenRetries(row);
   const pairs = [
     row.kind === "attempt" && ["Attempt", number(row.attempt.attempt)],
-    row.service && ["Service", row.service],
+    row.service && [isOpen(row) ? "Presumed service" : "Service", row.service],
     !["missing", "awaited"].includes(row.state) && ["Start", `+${duration(row.start)}`],
     row.end !== null && ["Duration", duration(row.end - row.start)],
     hidden > 0 && ["Hidden retries", number(hidden)],

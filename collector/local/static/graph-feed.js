@@ -5,6 +5,8 @@ import { openState } from "./states.js";
 import { Tree } from "./tree.js";
 
 const SIBLINGS_REFRESH_MS = 5000;
+// The server reads a whole graph to cost it, so it rests this many times as long as that took.
+const COST_REST = 10;
 const DAY_US = 86_400e6;
 
 export class GraphFeed {
@@ -13,6 +15,10 @@ export class GraphFeed {
   gone = false;
   /** The summaries of the other graphs of the same OpenTelemetry trace. */
   siblings = [];
+  /** The report's totals for this graph, once it is known to have model calls. */
+  cost = null;
+  #costedTree = null;
+  #costDueAt = 0;
   #steps = new Map();
   #siblingsAt = -Infinity;
 
@@ -38,7 +44,9 @@ export class GraphFeed {
     if (!since) this.#steps.clear();
     for (const step of steps) this.#steps.set(step.path, step);
     const open = openState(summary);
-    if (!since || steps.length || open !== this.tree.open) this.tree = new Tree(this.#steps, open);
+    if (!since || steps.length || open !== this.tree.open || summary.service !== this.summary.service) {
+      this.tree = new Tree(this.#steps, open, summary.service);
+    }
     this.summary = summary;
   }
 
@@ -48,6 +56,16 @@ export class GraphFeed {
     const { traces } = await get(["traces"], { otel_trace_id: trace }, this.signal);
     this.siblings = traces.filter((graph) => graph.trace_id !== this.summary.trace_id).reverse();
     this.#siblingsAt = performance.now();
+  }
+
+  async refreshCost() {
+    const { tree } = this;
+    if (tree === this.#costedTree || performance.now() < this.#costDueAt) return;
+    const began = performance.now();
+    const hasCalls = tree.rows.some((row) => row.attempt?.usage);
+    this.cost = hasCalls ? await get(["traces", this.id, "cost"], {}, this.signal).catch(nullIfAbsent) : null;
+    this.#costedTree = tree;
+    this.#costDueAt = performance.now() + COST_REST * (performance.now() - began);
   }
 
   slotsRoute({ path, attempt }) {

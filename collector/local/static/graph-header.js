@@ -3,7 +3,8 @@
 import { href, lastVisit } from "./address.js";
 import { copyButton } from "./copying.js";
 import { el, legible, refill } from "./dom.js";
-import { count, duration, moment, number, tokens, zone } from "./format.js";
+import { count, dollars, duration, moment, number, tokens, zone } from "./format.js";
+import { lossOf } from "./graph-loss.js";
 import { notices, whyKept } from "./graph-notices.js";
 import { flags, graphDuration, graphName, graphState, lastHeard, stateLabel } from "./states.js";
 import { hiddenRetries, ownTokens } from "./tree.js";
@@ -31,13 +32,13 @@ export class GraphHeader {
   );
 
   show(feed) {
-    const { summary, siblings, tree, gone } = feed;
+    const { summary, siblings, tree, gone, cost } = feed;
     const { tags } = summary;
     const version = [summary.revision, summary.step_count, tree.open, lastHeard(summary), gone];
     refill(this.#title, version, () => title(summary, tree));
-    refill(this.#figures, version, () => figures(summary));
+    refill(this.#figures, [version, summary.elapsed_us], () => figures(summary));
     refill(this.#tags, tags, () => tagItems(summary));
-    refill(this.#usage, version, () => usage(tree));
+    refill(this.#usage, [version, cost], () => usage(tree, cost));
     refill(this.#sampling, tags, () => whyKept(tags));
     refill(this.#siblings, siblings, () => siblings.length > 0 && siblingLinks(siblings, tags));
     refill(this.#notices, version, () => notices(feed));
@@ -46,14 +47,14 @@ export class GraphHeader {
 
 const sum = (rows, of) => rows.reduce((total, row) => total + of(row), 0);
 
-function title(summary, { rows }) {
+function title(summary, tree) {
   const name = graphName(summary);
-  const hidden = sum(rows, hiddenRetries);
+  const hidden = sum(tree.rows, hiddenRetries);
   return [
     el("a.up", { href: href(lastVisit.search) }, "Graphs"),
     el("h1", { title: legible(name) }, name),
     stateLabel(graphState(summary)),
-    flags(summary),
+    flags({ ...summary, records_lost: lossOf(summary, tree).lost }),
     hidden > 0 && el("span.badge.retry", count(hidden, "hidden retry", "hidden retries")),
   ];
 }
@@ -74,20 +75,32 @@ function figures(summary) {
 
 const tag = (name, ...value) => el("li", el("span.muted", name), " ", el("span", value));
 
-function usage({ rows }) {
+function usage({ rows }, cost) {
   const models = [...new Set(rows.map((row) => row.attempt?.model).filter(Boolean))];
   const calls = rows.filter((row) => row.attempt?.usage);
-  const spent = (some) => ({
-    input: sum(some, (row) => ownTokens(row).input),
-    output: sum(some, (row) => ownTokens(row).output),
-  });
-  const wasted = calls.filter((row) => row.superseded);
-  const more = models.length > MODELS_SHOWN && ` and ${number(models.length - MODELS_SHOWN)} more`;
+  const [input, output] = ["input", "output"].map((side) => sum(calls, (row) => ownTokens(row)[side]));
   return [
-    models.length > 0 &&
-      tag(models.length > 1 ? "models" : "model", models.slice(0, MODELS_SHOWN).join(", "), more),
-    calls.length > 0 && tag("tokens", tokens(spent(calls))),
-    wasted.length > 0 && tag("of which wasted on retries", tokens(spent(wasted))),
+    models.length > 0 && tag(models.length > 1 ? "models" : "model", someOf(models)),
+    calls.length > 0 && tag("tokens", tokens({ input, output })),
+    cost && spending(cost),
+  ];
+}
+
+function someOf(models) {
+  const more = models.length > MODELS_SHOWN ? ` and ${number(models.length - MODELS_SHOWN)} more` : "";
+  return models.slice(0, MODELS_SHOWN).join(", ") + more;
+}
+
+/** Tokens with no price are not free, so beside them an amount is only the least that it can be. */
+function spending({ cost_usd: spent, wasted_usd: wasted, wasted_tokens: inVain, ...cost }) {
+  const isWhole = cost.unpriced_tokens === 0;
+  const amount = (usd) => (isWhole ? dollars(usd) : usd > 0 && `at least ${dollars(usd)}`);
+  const unpriced = cost.unpriced_models.map((model) => model || "an unnamed model");
+  const waste = [count(inVain, "token"), amount(wasted)].filter(Boolean);
+  return [
+    tag("cost", amount(spent) || "not known"),
+    inVain > 0 && tag("wasted on retries", waste.join(", ")),
+    !isWhole && tag("no price for", `${someOf(unpriced)} (${count(cost.unpriced_tokens, "token")})`),
   ];
 }
 

@@ -2,8 +2,9 @@
 
 import { href } from "./address.js";
 import { el, notice } from "./dom.js";
-import { count, moment, number, percent } from "./format.js";
-import { graphState, lastHeard } from "./states.js";
+import { count, moment, percent } from "./format.js";
+import { lossNotices } from "./graph-loss.js";
+import { lastHeard } from "./states.js";
 import { isFailure } from "./tree.js";
 
 const KEPT_FOR = new Map([
@@ -17,18 +18,17 @@ const KEPT_FOR = new Map([
 ]);
 
 export function notices({ summary, tree, gone }) {
-  const { truncated, tags, in_flight: inFlight } = summary;
+  const { tags, in_flight: inFlight } = summary;
   return [
     gone && notice("This graph is gone from the server.", "What you see was loaded earlier."),
-    graphState(summary) === "flawed" && failedSteps(summary, tree),
+    summary.status === "ok" && summary.failed_step_count > 0 && failedSteps(summary, tree),
     inFlight && tree.rows.some((row) => row.state === "silent") && silence(summary),
     tags["sampling.partial"] === "true" &&
       notice(
         "This is only part of its trace.",
         "Sampling had dropped the trace when a late failure or retry arrived, so the earlier spans are gone.",
       ),
-    loss(summary, tree),
-    truncated && notice("Truncated.", "The trace reached the step cap, and later steps were left out."),
+    lossNotices(summary, tree),
   ];
 }
 
@@ -61,22 +61,5 @@ function silence(summary) {
   return notice(
     `Silent: ${lastHeard(summary)}, on ${moment(summary.last_record_at)}.`,
     "Its process may have died, or a step may be taking this long.",
-  );
-}
-
-function loss({ records_lost: lost, truncated }, tree) {
-  const missing = tree.rows.filter((row) => row.state === "missing").length;
-  if (!lost && !missing) return null;
-  const parents =
-    `Other spans name ${count(missing, "parent")} that never arrived, shown as (missing span). ` +
-    "Usually a process was killed before it sent them, or a service sends its spans elsewhere. ";
-  const others =
-    `${missing ? `For the other ${number(lost - missing)}, either` : "Either"} ` +
-    `${truncated ? "the step cap or another limit" : "a limit"} refused a span, this server rejected a ` +
-    "record, or a parent came after the graph had closed. The sender's log and metrics say which.";
-  return notice(
-    lost ? `At least ${count(lost, "record")} lost.` : `${count(missing, "span")} missing.`,
-    missing > 0 && parents,
-    lost > missing && others,
   );
 }

@@ -10,6 +10,7 @@ import { shortcuts } from "./keys.js";
 import { poll } from "./polling.js";
 import { splitter } from "./splitter.js";
 import { graphName } from "./states.js";
+import { workOf } from "./tree.js";
 import { Waterfall } from "./waterfall.js";
 
 const OPEN_REFRESH_MS = 1000;
@@ -62,7 +63,7 @@ export class GraphPage {
     this.#place = place;
     this.#awaitingRow = true;
     this.toolbar.setFind(place.find ?? "");
-    this.panes.classList.toggle("detailed", Boolean(place.step));
+    this.panes.classList.toggle("detailed", Boolean(place.step || place.work));
     if (this.feed.tree) this.#draw();
   }
 
@@ -76,7 +77,7 @@ export class GraphPage {
     }
     if (!this.element.isConnected) this.#mount();
     this.#draw();
-    await feed.refreshSiblings();
+    await Promise.all([feed.refreshSiblings(), feed.refreshCost()]);
     this.#header.show(feed);
     return feed.summary.closed ? CLOSED_REFRESH_MS : OPEN_REFRESH_MS;
   }
@@ -104,13 +105,14 @@ export class GraphPage {
 
   /** Selects the row that the address names. Until that arrives, says so and selects the nearest. */
   #seekRow() {
-    const { step, attempt } = this.#place;
+    const { step, attempt, work } = this.#place;
     const { tree } = this.feed;
-    const nearest = tree.find(step, attempt);
+    const nearest = work ? tree.rows.find((row) => workOf(row) === work) : tree.find(step, attempt);
     const isExact = nearest && (!attempt || String(nearest.attempt?.attempt) === attempt);
-    const absent = step && !isExact ? (nearest ? "attempt" : "step") : null;
+    const absent = (step || work) && !isExact ? (nearest ? "attempt" : "step") : null;
     const row = nearest ?? tree.rows[0];
     if (!absent || row !== this.waterfall.selected) this.waterfall.select(row, "jump");
+    if (!absent && (step || work)) this.panes.scrollIntoView({ block: "nearest" });
     this.#await(absent);
   }
 
@@ -135,6 +137,7 @@ export class GraphPage {
     this.panes.classList.add("detailed");
     this.#settle(false);
     this.waterfall.select(row, how);
+    this.panes.scrollIntoView({ block: "nearest" });
   }
 
   #settleSoon() {

@@ -8,38 +8,53 @@ const CHANGES_SHOWN = 5;
 const DEEPEST = 32;
 const CHARACTERS_SHOWN = 80;
 const CONTEXT_CHARACTERS = 20;
+// Keys whose values are new on each try. A bare `id` is one only further in, as a message's is.
+const GENERATED_KEY = /(request|call|trace|span)[._-]?id$|nonce$|timestamp$|created_?at$/i;
+const RANDOM_ID = /[0-9a-f]{8}-[0-9a-f-]{27}|(?=[a-z]{0,64}\d)[a-z0-9]{16}/i;
+const CLOCK_IN_URL = /(?<=[?&](?:ts?|_|time(?:stamp)?)=)1\d{9,18}/g;
 
 export function inputChange(before, after, feed, signal) {
   const changed = after.attempt.input_changed;
   if (changed === undefined) return null;
-  if (!changed)
-    return after.attempt.slots.input.state === "truncated" ? "Same input, as far as kept." : "Same input.";
-  const element = el("span", "The input differs.");
+  const isCut = [before, after].some((row) => row.attempt.slots.input.state === "truncated");
+  const same = isCut ? "Same input, as far as kept" : "Same input";
+  if (!changed) return `${same}.`;
+  const element = el("span", "Comparing the inputs…");
   const read = async (row) => {
     const { value, encoding } = await get([...feed.slotsRoute(row), "input"], {}, signal);
     if (value === null) throw new Error("It has not arrived.");
     return (encoding === "json" ? parseExactly(value) : undefined) ?? value;
   };
   Promise.all([before, after].map(read)).then(
-    (inputs) => element.append(changeList(...inputs)),
-    (error) => signal.aborted || fill(element, `The input differs. ${error.message}`),
+    (inputs) => fill(element, verdict([...changes(...inputs, [])], same)),
+    (error) => signal.aborted || fill(element, `The inputs could not be compared. ${error.message}`),
   );
   return element;
 }
 
-function changeList(before, after) {
-  const items = [];
-  for (const [path, old, now] of changes(before, after, [])) {
-    if (items.length === CHANGES_SHOWN) {
-      items.push(el("li", "and more"));
-      break;
-    }
+function verdict(all, same) {
+  if (!all.length) return `${same}.`;
+  const meant = all.filter((change) => !isGenerated(change));
+  if (meant.length) return ["The input differs.", changeList([...meant, ...all.filter(isGenerated)])];
+  return [`${same}, apart from generated ids or times.`, changeList(all)];
+}
+
+function isGenerated([path, old, now]) {
+  if (old === undefined || now === undefined) return false;
+  if (path.at(-1) === "id") return path.length > 1 && [old, now].every((id) => RANDOM_ID.test(written(id)));
+  const [was, is] = [old, now].map((value) => written(value).replace(CLOCK_IN_URL, ""));
+  return was === is || GENERATED_KEY.test(path.at(-1) ?? "");
+}
+
+function changeList(all) {
+  const item = ([path, old, now]) => {
     const [was, is] = excerpts(old, now);
     const verb = old === undefined ? "added " : now === undefined ? "removed " : "";
     const key = path.length > 0 && [el("span.key", path.join(".")), " "];
-    items.push(el("li", key, verb, was && el("del", was), !verb && " → ", is && el("ins", is)));
-  }
-  return el("ul.changes", items);
+    return el("li", key, verb, was && el("del", was), !verb && " → ", is && el("ins", is));
+  };
+  const more = all.length > CHANGES_SHOWN && el("li", "and more");
+  return el("ul.changes", all.slice(0, CHANGES_SHOWN).map(item), more);
 }
 
 /** Yields the path and the two values of each difference. A value that is absent is undefined. */

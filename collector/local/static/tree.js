@@ -3,11 +3,13 @@
 // A step with one attempt is one row. A retried step is a row with a row for each attempt under it.
 // Rows have `key`, `kind` ("step", "retried" or "attempt"), `path`, `attempt` (or null), `name`, `state`,
 // `start`, `end` (null while it has none), `parent` and `children`. `tokens` are those of the row and of
-// all below it, and `superseded` says that a retry followed it or an attempt above it.
+// all below it, and `superseded` says that a retry followed it or an attempt above it. A service is sent
+// only with a step's end, so until then a row's `service` is its parent's.
 
-import { stateOf } from "./states.js";
+import { PLACEHOLDER_NAME, stateOf } from "./states.js";
 
 const OVERLAP_SEARCH = 32;
+const WORD_END = /[\s/._:=-]/;
 
 export const keyOf = (path, attempt) => `${path}/${attempt ?? ""}`;
 const byStart = (a, b) => a.start - b.start;
@@ -16,17 +18,19 @@ export class Tree {
   /** Every row, depth first. */
   rows = [];
   byKey = new Map();
-  services = new Set();
   start = Infinity;
   end = 0;
 
-  /** `open` is the state of attempts that have not ended. */
-  constructor(steps, open) {
+  /** `open` is the state of attempts that have not ended, and `service` is the graph's. */
+  constructor(steps, open, service) {
     this.open = open;
     const heads = new Map();
     for (const step of steps.values()) heads.set(step.path, stepRows(step, open));
     this.#list(link(steps, heads).flatMap(withoutFalseRoot));
     this.#addUp();
+    for (const row of this.rows) if (isOpen(row)) row.service ??= row.parent?.service ?? service;
+    this.services = new Set(this.rows.map((row) => row.service).filter(Boolean));
+    this.shared = sharedStarts(this.rows.map((row) => row.name));
   }
 
   /** The row that an address names, or the nearest that there is. */
@@ -84,7 +88,6 @@ export class Tree {
     for (const row of this.rows.toReversed()) {
       this.start = Math.min(this.start, row.start);
       this.end = Math.max(this.end, row.reach);
-      if (row.service) this.services.add(row.service);
       if (row.state === "running") this.running = true;
       const { parent } = row;
       if (!parent) continue;
@@ -98,6 +101,20 @@ export class Tree {
 }
 
 export const isFailure = (row) => row.kind !== "retried" && row.state === "error";
+export const isOpen = (row) => ["running", "silent", "unfinished"].includes(row.state);
+export const workOf = (row) =>
+  (row.kind === "retried" ? row.children : [row]).findLast((each) => each.attempt?.work_id)?.attempt.work_id;
+
+/** Children keep the name that their parent had when they were sent. */
+export const wasMissing = (row) =>
+  row.kind !== "retried" &&
+  row.children.some((child) => (child.inTime?.[0] ?? child).attempt?.parent_name === PLACEHOLDER_NAME);
+
+/** The attempt after a row's, or undefined. */
+export const attemptAfter = (row) => (row.kind === "attempt" ? row.parent.children[row.place] : undefined);
+export const wasAskedAgain = (row) => attemptAfter(row)?.attempt.retry_evidence === "reask";
+/** It said that another attempt would follow, and this graph has none. */
+export const awaitsRetry = (row) => row.attempt?.will_retry === true && !attemptAfter(row);
 
 /** A span's count of the retries inside it, less those that its children show as attempts. */
 export function hiddenRetries({ attempt, children }) {
@@ -113,6 +130,20 @@ export function ownTokens({ attempt }) {
   return { input: attempt?.usage?.input_tokens ?? 0, output: attempt?.usage?.output_tokens ?? 0 };
 }
 
+/** For each name, how much of its start, in whole words, another name has too. */
+function sharedStarts(names) {
+  const sorted = [...new Set(names)].sort();
+  const shared = (name, other = "") => {
+    let same = 0;
+    while (same < name.length - 1 && name[same] === other[same]) same++;
+    while (same > 0 && !WORD_END.test(name[same - 1])) same--;
+    return same;
+  };
+  return new Map(
+    sorted.map((name, at) => [name, Math.max(shared(name, sorted[at - 1]), shared(name, sorted[at + 1]))]),
+  );
+}
+
 function newRow(kind, path, attempt, name, state, start, end) {
   const key = keyOf(path, attempt?.attempt);
   // `reach` is the latest time known of the row and of all below it.
@@ -123,8 +154,8 @@ function newRow(kind, path, attempt, name, state, start, end) {
 
 /** A graph has one root, so several missing spans get a placeholder above them that stands for no span. */
 function withoutFalseRoot(top) {
-  const isMissing = (row) => row.state === "missing";
-  return isMissing(top) && top.children.some(isMissing) ? top.children : top;
+  const isOrWasMissing = (row) => row.state === "missing" || wasMissing(row);
+  return top.state === "missing" && top.children.some(isOrWasMissing) ? top.children : top;
 }
 
 function stepRows(step, open) {
@@ -140,7 +171,9 @@ function stepRows(step, open) {
   const last = tries.at(-1);
   const end = last.end === null ? null : tries.reduce((latest, row) => Math.max(latest, row.end ?? 0), 0);
   const head = newRow("retried", step.path, null, step.name, last.state, inTime[0].start, end);
-  const service = tries.find((row) => row.service)?.service;
+  const services = [...new Set(inTime.map((row) => row.service).filter(Boolean))];
+  for (const row of tries) if (isOpen(row)) row.service = services.at(-1);
+  const service = services.join(" → ") || undefined;
   return Object.assign(head, { children: tries, inTime, service, grouping: step.attempt_grouping });
 }
 

@@ -3,11 +3,12 @@
 import { el, fill, legible, refill, setAttributes, setText } from "./dom.js";
 import { count, duration, number, withoutPackage } from "./format.js";
 import { LABELS } from "./states.js";
-import { hiddenRetries, ownTokens } from "./tree.js";
+import { awaitsRetry, hiddenRetries, isOpen, ownTokens, wasAskedAgain } from "./tree.js";
 
 // Deeper rows give their level as a number, since more indentation would leave no room for a name.
 const DEEPEST_INDENT = 12;
 const MOST_SEGMENTS = 120;
+const LONGEST_KEPT_START = 8;
 let made = 0;
 
 export class RowView {
@@ -24,7 +25,7 @@ export class RowView {
     this.#track,
   );
 
-  show(row, top, scale, { selected, collapsed, pattern, hasServices }) {
+  show(row, top, scale, { selected, collapsed, pattern, hasServices, shared }) {
     const wanted = { row, top, selected, collapsed, pattern, from: scale.from, to: scale.to, now: scale.now };
     if (Object.keys(wanted).every((name) => wanted[name] === this.#drawn[name])) return;
     this.#drawn = wanted;
@@ -45,15 +46,18 @@ export class RowView {
     });
     this.element.style.top = `${top}px`;
     this.element.style.setProperty("--level", Math.min(row.level, DEEPEST_INDENT));
-    refill(this.#label, [name, notes, row.level, pattern?.source], () => [
+    refill(this.#label, [name, notes, row.level, shared, pattern?.source], () => [
       el("span.twisty"),
       el("span.dot"),
       row.level > DEEPEST_INDENT && el("span.level", { title: "Level" }, number(row.level + 1)),
-      el("span.name", { title: legible(name) }, marked(name, pattern)),
-      notes.map(([kind, text]) => [
-        " ",
-        el(`span.badge.${kind}`, { title: legible(text) }, marked(text, pattern)),
-      ]),
+      el("span.name", { title: legible(name) }, inTwo(name, name === row.name ? shared : 0, pattern)),
+      el(
+        "span.notes",
+        notes.map(([kind, text]) => [
+          " ",
+          el(`span.badge.${kind}`, { title: legible(text) }, marked(text, pattern)),
+        ]),
+      ),
     ]);
     setText(this.#took, took);
     fill(this.#track, bars(row, scale));
@@ -74,6 +78,8 @@ function notesOn(row, collapsed, hasServices) {
     hasServices && row.service && row.service !== row.parent?.service && ["service", row.service],
     row.kind === "retried" && ["retry", count(row.children.length, "attempt")],
     hidden > 0 && ["retry", count(hidden, "hidden retry", "hidden retries")],
+    wasAskedAgain(row) && ["retry", "answer rejected"],
+    awaitsRetry(row) && ["retry", "will retry"],
     failure && ["error", withoutPackage(failure)],
     collapsed && row.errorsBelow > 0 && ["error", `${count(row.errorsBelow, "error")} inside`],
     row.state === "running" && ["running", LABELS.running],
@@ -104,10 +110,22 @@ function timeTaken(row, now) {
   return row.state === "running" && now !== null ? `${duration(now - row.start)}…` : "–";
 }
 
-function marked(text, pattern) {
+/** The start that other names share gives way first, so that what tells this one apart stays in view. */
+function inTwo(name, shared, pattern) {
+  const start = shared > LONGEST_KEPT_START ? shared : 0;
+  const line = name.replace(/[\t\n\r]/g, " ");
+  return [
+    start > 0 && el("span.shared", marked(line, pattern, 0, start)),
+    el("span", marked(line, pattern, start)),
+  ];
+}
+
+/** A stretch of the text, with its part of the first match marked. */
+function marked(text, pattern, from = 0, to = text.length) {
   const match = pattern?.exec(text);
-  if (!match) return text;
-  return [text.slice(0, match.index), el("mark", match[0]), text.slice(match.index + match[0].length)];
+  const within = (at) => Math.max(from, Math.min(to, at));
+  const [start, end] = match ? [match.index, match.index + match[0].length].map(within) : [to, to];
+  return [text.slice(from, start), end > start && el("mark", text.slice(start, end)), text.slice(end, to)];
 }
 
 function bars(row, scale) {
@@ -120,7 +138,7 @@ function bars(row, scale) {
 
 function bar(look, row, scale) {
   // A step that is not known to have ended runs off the edge; a stand-in covers its children.
-  const end = row.end ?? (["running", "silent", "unfinished"].includes(row.state) ? Infinity : row.reach);
+  const end = row.end ?? (isOpen(row) ? Infinity : row.reach);
   if (end < scale.from || row.start > scale.to) return null;
   const element = el(`span.${look}`, { "data-state": row.state });
   element.style.left = `${scale.percent(row.start)}%`;

@@ -5,6 +5,9 @@ import { Scale, drawAxis } from "./scale.js";
 import { RowView } from "./waterfall-row.js";
 
 const ROW_HEIGHT = 28;
+// On a phone a name has a line to itself, above its notes and its bar.
+const PHONE = matchMedia("(max-width: 520px)");
+const PHONE_ROW_HEIGHT = 44;
 const SPARE_ROWS = 8;
 // A step with more attempts starts collapsed, so that it does not bury its siblings.
 const MANY_ATTEMPTS = 20;
@@ -35,10 +38,10 @@ export class Waterfall {
   constructor(signal, { onChoose, onEnter }) {
     this.onChoose = onChoose;
     this.onEnter = onEnter;
-    this.element.style.setProperty("--row-height", `${ROW_HEIGHT}px`);
     this.#scroller.addEventListener("scroll", () => this.#draw(), { passive: true });
     this.#scroller.addEventListener("keydown", (event) => this.#onKey(event));
     this.#scroller.addEventListener("click", (event) => this.#onClick(event));
+    PHONE.addEventListener("change", () => this.tree && this.#afterFolding(), { signal });
     const resizes = new ResizeObserver(() => this.#draw());
     resizes.observe(this.#scroller);
     signal.addEventListener("abort", () => resizes.disconnect());
@@ -48,15 +51,19 @@ export class Waterfall {
     return this.#zoom !== null;
   }
 
+  get #rowHeight() {
+    return PHONE.matches ? PHONE_ROW_HEIGHT : ROW_HEIGHT;
+  }
+
   focus() {
-    this.#scroller.focus();
+    this.#scroller.focus({ preventScroll: true });
   }
 
   show(tree, now) {
     this.#now = now;
     if (tree === this.tree) return this.#draw();
     const { scrollTop } = this.#scroller;
-    const topIndex = Math.floor(scrollTop / ROW_HEIGHT);
+    const topIndex = Math.floor(scrollTop / this.#rowHeight);
     const top = this.#visible[topIndex];
     const same = (row) => row && tree.find(row.path, row.attempt?.attempt);
     this.tree = tree;
@@ -70,7 +77,7 @@ export class Waterfall {
     this.#layOut();
     // Rows that arrive above the ones being read must not push them away.
     const moved = this.#visible.indexOf(same(top)) - topIndex;
-    if (scrollTop > 0 && moved > 0) this.#scroller.scrollTop = scrollTop + moved * ROW_HEIGHT;
+    if (scrollTop > 0 && moved > 0) this.#scroller.scrollTop = scrollTop + moved * this.#rowHeight;
     this.#draw();
   }
 
@@ -90,10 +97,10 @@ export class Waterfall {
     if (row !== this.selected) this.#hidden = null;
     this.selected = row;
     if (this.#unfoldTo(row)) this.#layOut();
-    const top = this.#visible.indexOf(row) * ROW_HEIGHT;
+    const top = this.#visible.indexOf(row) * this.#rowHeight;
     const { scrollTop, clientHeight } = this.#scroller;
-    const nearest = Math.min(top, Math.max(scrollTop, top + ROW_HEIGHT - clientHeight));
-    const far = Math.abs(nearest - scrollTop) > ROW_HEIGHT;
+    const nearest = Math.min(top, Math.max(scrollTop, top + this.#rowHeight - clientHeight));
+    const far = Math.abs(nearest - scrollTop) > this.#rowHeight;
     this.#scroller.scrollTop = far && how !== "click" ? top - clientHeight / 2 : nearest;
     this.#draw();
   }
@@ -149,7 +156,8 @@ export class Waterfall {
 
   #layOut() {
     this.#visible = this.tree.visible(this.#isCollapsed);
-    this.#rows.style.height = `${this.#visible.length * ROW_HEIGHT}px`;
+    this.#rows.style.height = `${this.#visible.length * this.#rowHeight}px`;
+    this.element.style.setProperty("--row-height", `${this.#rowHeight}px`);
   }
 
   #draw() {
@@ -159,10 +167,10 @@ export class Waterfall {
     const scale = new Scale(from, to, this.#now);
     drawAxis(this.#ticks, this.element, scale);
 
-    const first = Math.max(0, Math.floor(scrollTop / ROW_HEIGHT) - SPARE_ROWS);
+    const first = Math.max(0, Math.floor(scrollTop / this.#rowHeight) - SPARE_ROWS);
     const last = Math.min(
       this.#visible.length,
-      Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT) + SPARE_ROWS,
+      Math.ceil((scrollTop + clientHeight) / this.#rowHeight) + SPARE_ROWS,
     );
     const indexes = Array.from({ length: last - first }, (_, offset) => first + offset);
     // The selected row stays in the page when out of view, as screen readers are pointed at it.
@@ -179,8 +187,9 @@ export class Waterfall {
         collapsed: this.#isCollapsed(row),
         pattern: this.pattern,
         hasServices: this.tree.services.size > 1,
+        shared: this.tree.shared.get(row.name),
       };
-      view.show(row, index * ROW_HEIGHT, scale, look);
+      view.show(row, index * this.#rowHeight, scale, look);
       views.set(row.key, view);
     }
     this.#mount(views);
@@ -208,7 +217,7 @@ export class Waterfall {
   #onKey(event) {
     const row = this.selected;
     if (!row || event.ctrlKey || event.metaKey || event.altKey) return;
-    const page = Math.max(1, Math.floor(this.#scroller.clientHeight / ROW_HEIGHT) - 1);
+    const page = Math.max(1, Math.floor(this.#scroller.clientHeight / this.#rowHeight) - 1);
     const open = row.children.length > 0 && !this.#isCollapsed(row);
     const action = {
       ArrowDown: () => this.move(1),
