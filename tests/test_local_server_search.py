@@ -1,12 +1,15 @@
 """What the list finds, orders and counts, and what a graph's attempts say of their values."""
 
 import random
+from datetime import datetime
 
 import pytest
 
 from support.local_server import (
     FIRST,
     ROOT,
+    SECOND,
+    TRACE,
     closing,
     failed,
     opening,
@@ -42,6 +45,25 @@ def test_graphs_are_found_by_session_and_by_start(served):
 
 
 @pytest.mark.parametrize(
+    "slots",
+    [
+        {"input": {"session.id": "7"}},
+        {"input": {"gen_ai.conversation.id": 7}},
+        {"logs": span(attributes={"langfuse.session.id": "7"})},
+        {"logs": span(resource={"session.id": "7"})},
+    ],
+)
+def test_a_graph_is_in_the_session_that_any_of_its_spans_names(served, slots):
+    served.send(opening(trace_id(1)), step_open(trace=trace_id(1), name="queued"))
+    served.send(*with_slots(step(FIRST, trace_id(1)), **slots))
+    others = {"input": {"about": {"session.id": "7"}}, "output": b'{"session.id": "7'}
+    served.send(*with_slots(step(trace=trace_id(2), name="Chat 7"), logs=span(work_id="7"), **others))
+    assert (served.listed(session_id="7"), served.listed(work_id="7")) == ([1], [2])
+    assert (sorted(served.listed(q="7")), served.listed(q="CHAT")) == ([1, 2], [2])
+    assert served.get("/v1/totals", q="7")["graphs"] == 2
+
+
+@pytest.mark.parametrize(
     "query",
     ["traces?since=noon", "traces?sort=name", f"traces?cursor={'9' * 19}_1", "totals?limit=1"],
 )
@@ -53,12 +75,36 @@ def test_a_bad_parameter_is_named(served, query):
 
 def test_pages_by_duration_give_each_graph_once(served):
     durations = {1: 7, 2: 2**62 - 1, 3: 7, 4: 0, 5: 7}
-    served.send(*[step(trace=trace_id(n), duration_us=us) for n, us in durations.items()], step_open())
+    served.send(*[step(trace=trace_id(n), duration_us=us) for n, us in durations.items()])
+    served.send(step_open(started_us=5))
     found, cursor = [], ""
     while cursor is not None:
         page = served.get("/v1/traces", sort="duration", limit=1, cursor=cursor)
         found, cursor = [*found, page["traces"][0]["trace_id"]], page["next"]
-    assert found == [*map(trace_id, (2, 5, 3, 1, 4)), step_open()["trace_id"]]
+    assert found == [*map(trace_id, (2, 5, 3, 1)), TRACE, trace_id(4)]
+
+
+def test_a_graph_with_an_open_step_has_taken_until_now_or_until_its_last_sign_of_life(served):
+    served.now = datetime.fromisoformat(opening()["started_at"]).timestamp()
+    stuck, died, done, imported = map(trace_id, (1, 2, 3, 4))
+    for trace in stuck, died:
+        served.send(opening(trace), step_open(trace=trace), step(FIRST, trace, started_us=20))
+    served.send(step_open(SECOND, died, started_us=9000), closing(died))
+    served.send(opening(done), step(trace=done, duration_us=10_000))
+    served.send(opening(imported, started_at="2020-01-02T03:04:05.678Z"), step_open(trace=imported))
+    served.now += 1200
+    listed = served.get("/v1/traces", sort="duration")["traces"]
+    took = [(stuck, 1_200_000_000), (done, 10_000), (died, 9000), (imported, 10)]
+    assert [(graph["trace_id"], graph["elapsed_us"]) for graph in listed] == took
+
+
+def test_running_graphs_do_not_slip_between_pages(served):
+    for n in range(1, 5):
+        served.send(step_open(trace=trace_id(n)))
+        served.now += 1
+    first = served.get("/v1/traces", sort="duration", limit=2)
+    served.now += 60
+    assert served.listed(sort="duration", cursor=first["next"]) == [3, 4]
 
 
 def test_totals_count_what_the_filters_match(served):

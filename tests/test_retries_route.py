@@ -220,6 +220,19 @@ def test_the_series_divides_the_range(served):
     assert [bucket for bucket in series if bucket["retried"]] == [minute | figures]
 
 
+def test_graphs_far_from_the_rest_get_a_bucket_at_either_end(served):
+    traces = [Trace(n, n * 60_000).retry("pay", ["Busy", None]) for n in range(1, 6)]
+    sent = records_of([span for trace in traces for span in trace.spans()])
+    for year, record in zip((1970, 2500), (r for r in sent if r["kind"] == "trace-open"), strict=False):
+        record["started_at"] = f"{year}-01-01T00:00:00.000Z"
+    served.send(*sent)
+    early, *near, late = series = counted(served.http)["series"]
+    assert (early["since_ms"], early["retried"], late["retried"]) == (0, 1, 1)
+    assert [bucket for bucket in series if "outlying" in bucket] == [early, late]
+    assert [bucket["retried"] for bucket in near if bucket["retried"]] == [1, 1, 1]
+    assert [bucket["until_ms"] for bucket in series[:-1]] == [bucket["since_ms"] for bucket in series[1:]]
+
+
 @pytest.mark.parametrize(
     "query",
     [

@@ -7,7 +7,7 @@ from otel_bridge.records.paths import ORDINAL_DIGITS
 
 # A damaged document must not stop a salvage.
 _FIELD = "CASE WHEN json_valid(document) THEN json_extract(document, '$.{}') END"
-_STARTED, _STATUS = _FIELD.format("started_us"), _FIELD.format("status")
+STARTED, _STATUS = _FIELD.format("started_us"), _FIELD.format("status")
 
 # Records do not say which attempt a child belongs to, so a child that started before an ancestor's
 # last attempt is taken to be of an earlier one.
@@ -19,7 +19,7 @@ _WAS_RETRIED = f"""EXISTS (
     )
     SELECT 1 FROM line WHERE (
         SELECT CASE path WHEN failures.path THEN attempt > failures.attempt
-            ELSE {_STARTED} > failures.started_us END
+            ELSE {STARTED} > failures.started_us END
         FROM attempts WHERE graph = failures.graph AND path = line.path AND attempt > 0
         ORDER BY attempt DESC LIMIT 1
     )
@@ -27,7 +27,7 @@ _WAS_RETRIED = f"""EXISTS (
 
 # Statements that fill the table from `attempts`.
 FILL = (
-    f"INSERT OR IGNORE INTO failures SELECT graph, path, attempt, {_STARTED} FROM attempts"
+    f"INSERT OR IGNORE INTO failures SELECT graph, path, attempt, {STARTED} FROM attempts"
     f" WHERE {_STATUS} = 'error'",
     f"DELETE FROM failures WHERE {_WAS_RETRIED}",
 )

@@ -15,19 +15,16 @@ _HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d*)?")
 _REPLY_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
-def guards(listen: Address, token: str | None) -> list[Middleware]:
-    chain = [_json_errors(ThrottledLog())]
-    if listen.is_loopback:
-        chain.append(_loopback_hosts_only)
-    if token is not None:
-        chain.append(_bearers_only(token))
-    return chain
+def guard(listen: Address, token: str | None) -> Middleware:
+    log = ThrottledLog()
 
-
-def _json_errors(log: ThrottledLog) -> Middleware:
     @web.middleware
     async def answer(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
+            if listen.is_loopback:
+                _check_host(request)
+            if token is not None:
+                _check_token(request, token)
             response = await handler(request)
         except Exception as error:
             refusal = _as_refusal(error, log)
@@ -52,22 +49,15 @@ def _as_refusal(error: Exception, log: ThrottledLog) -> Refusal:
     return Refusal(500, "internal_error", "the server failed; its log has the cause")
 
 
-@web.middleware
-async def _loopback_hosts_only(request: web.Request, handler: Handler) -> web.StreamResponse:
+def _check_host(request: web.Request) -> None:
     """A web page can point its own name at 127.0.0.1, but its requests still carry that name."""
     match = _HOST_HEADER.fullmatch(request.headers.get("Host", "").lower())
     host = (match[1] or match[2]) if match else ""
     if not (Address(host, 0).is_loopback or host.endswith(".localhost")):
         raise Refusal(403, "forbidden_host", "this server answers only to localhost and loopback addresses")
-    return await handler(request)
 
 
-def _bearers_only(token: str) -> Middleware:
-    @web.middleware
-    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path.startswith("/v1/") and not bears_token(request.headers.get("Authorization"), token):
-            message = "send the server's token as `Authorization: Bearer TOKEN`"
-            raise Refusal(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
-        return await handler(request)
-
-    return check
+def _check_token(request: web.Request, token: str) -> None:
+    if request.path.startswith("/v1/") and not bears_token(request.headers.get("Authorization"), token):
+        message = "send the server's token as `Authorization: Bearer TOKEN`"
+        raise Refusal(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})

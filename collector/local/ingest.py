@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from collector.local.failures import REMOVE_RETRIED
+from collector.local import failures, labels
 from collector.local.merging import Contradiction, GraphUpdate
 from collector.local.refusals import RejectedItem
 from collector.local.schema import GRAPH_COLUMNS, ROW_BYTES, AttemptRow, GraphRow
@@ -19,8 +19,9 @@ _encode = msgspec.json.Encoder().encode
 def write(sql: sqlite3.Connection, records: Sequence[tuple[int, Record]], now: float) -> list[RejectedItem]:
     """Runs inside a transaction. Returns a rejection for each record that contradicts an earlier one."""
     sql.execute("UPDATE last_revision SET revision = revision + 1")
-    revision, last_id = sql.execute(
-        "SELECT revision, (SELECT coalesce(max(id), 0) FROM graphs) FROM last_revision"
+    revision, last_id, last_value = sql.execute(
+        """SELECT revision, (SELECT coalesce(max(id), 0) FROM graphs),
+            (SELECT coalesce(max(rowid), 0) FROM contents) FROM last_revision"""
     ).fetchone()
     updates = _resume_stored_graphs(sql, [record for _, record in records], revision)
     conflicts = []
@@ -37,6 +38,7 @@ def write(sql: sqlite3.Connection, records: Sequence[tuple[int, Record]], now: f
             conflicts.append(RejectedItem(index, "conflicting_record", str(conflict)))
     _save(sql, list(updates.values()), revision)
     _save_failures(sql, list(updates.values()))
+    sql.execute(labels.FILL.format(after="?"), (last_value,))
     return conflicts
 
 
@@ -84,7 +86,7 @@ def _save(sql: sqlite3.Connection, updates: Sequence[GraphUpdate], revision: int
         for content_id, retained in update.new_contents.items():
             contents.append((graph.id, content_id, revision, retained))
             graph.stored_bytes += ROW_BYTES + len(retained)
-        services += [(graph.id, service) for service in update.services]
+        services += [(graph.id, service) for service in update.services - {None}]
         graphs.append(msgspec.structs.astuple(graph))
     over_rows(sql, f"REPLACE INTO graphs ({GRAPH_COLUMNS}) {{}}", graphs)
     over_rows(sql, "REPLACE INTO attempts (graph, path, attempt, document) {}", attempts)
@@ -95,15 +97,15 @@ def _save(sql: sqlite3.Connection, updates: Sequence[GraphUpdate], revision: int
 
 
 def _save_failures(sql: sqlite3.Connection, updates: Sequence[GraphUpdate]) -> None:
-    failures, to_judge = [], set()
+    failed, to_judge = [], set()
     for update in updates:
         graph = update.graph
         for attempt in update.changed_attempts() if graph.error_count else ():
             if attempt.status == "error":
-                failures.append((graph.id, attempt.path, attempt.attempt, attempt.started_us))
+                failed.append((graph.id, attempt.path, attempt.attempt, attempt.started_us))
                 if graph.retry_count:
                     to_judge.add((graph.id, attempt.path, attempt.path))
             if attempt.attempt:  # The step and all below it: hex digits sort before `g`.
                 to_judge.add((graph.id, attempt.path, attempt.path + "g"))
-    over_rows(sql, "REPLACE INTO failures (graph, path, attempt, started_us) {}", failures)
-    over_rows(sql, REMOVE_RETRIED, list(to_judge))
+    over_rows(sql, "REPLACE INTO failures (graph, path, attempt, started_us) {}", failed)
+    over_rows(sql, failures.REMOVE_RETRIED, list(to_judge))

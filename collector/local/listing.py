@@ -1,5 +1,6 @@
 """The list of graphs: its filters, its pages and each graph's summary."""
 
+import math
 import re
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
@@ -15,8 +16,20 @@ from otel_bridge.log import printable
 
 DEFAULT_PAGE = 50
 MAX_PAGE = 1000
+# The least time that a graph has taken, if some attempt has not ended. One that is open is still taking
+# time, unless its records came a day late, as from an import or a wrong clock.
+_KNOWN_US = "max(coalesce(last_us, 0), last_open_us)"
+_ELAPSED_US = f"""iif(closed OR received_at - sort_ms / 1e3 - {_KNOWN_US} / 1e6 > 86400,
+    {_KNOWN_US}, max({_KNOWN_US}, 1000 * ({{now}} - sort_ms)))"""
 # What `summary` takes.
-SUMMARY_COLUMNS = f"(SELECT count(*) FROM failures WHERE graph = id), {GRAPH_COLUMNS}"
+SUMMARY_COLUMNS = f"""(SELECT count(*) FROM failures WHERE graph = id),
+    iif(in_flight_count > 0, {_ELAPSED_US.format(now="now_ms()")}, last_us - first_us), {GRAPH_COLUMNS}"""
+_AS_STORED = (
+    *("trace_id", "name", "started_at", "format_version", "service", "status", "revision"),
+    *("step_count", "attempt_count", "retry_count", "error_count", "records_lost"),
+)
+_IN_SESSION = """id IN (SELECT graph FROM labels WHERE kind = 'session_id' AND label = {0}
+    UNION ALL SELECT id FROM graphs WHERE session_id = {0})"""
 _HAS_FAILED_STEPS = "(error_count > 0 AND EXISTS (SELECT 1 FROM failures WHERE graph = id))"
 
 
@@ -29,23 +42,33 @@ def moment_ms(text: str) -> int:
     return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
 
 
-# A query parameter's condition, and the parser of its one argument.
+def now_ms(sql: sqlite3.Connection) -> int:
+    """The server's clock, which the store lends to SQL."""
+    return int(sql.execute("SELECT now_ms()").fetchone()[0])
+
+
+# A query parameter's condition, and the parser of its argument.
 _FILTERS: dict[str, tuple[str, Callable[[str], object]]] = {
-    "name": ("instr(folded_name, ?) > 0", str.casefold),
-    "service": ("EXISTS (SELECT 1 FROM services WHERE graph = id AND services.service = ?)", str),
-    "status": ("status = ?", one_of("ok", "error", IN_FLIGHT)),
-    "has_retries": ("(retry_count > 0) = ?", switch),
-    "has_errors": ("(error_count > 0) = ?", switch),
-    "has_failed_steps": (f"{_HAS_FAILED_STEPS} = ?", switch),
-    "has_loss": ("(records_lost > 0 OR truncated) = ?", switch),
-    "otel_trace_id": ("otel_trace_id = ?", str.lower),
-    "session_id": ("session_id = ?", str),
-    "work_id": ("id IN (SELECT graph FROM works WHERE work_id = ?)", str.lower),
-    "since": ("sort_ms >= ?", moment_ms),
-    "until": ("sort_ms < ?", moment_ms),
+    "q": (f"(instr(folded_name, :folded_q) > 0 OR {_IN_SESSION.format(':q')})", str),
+    "name": ("instr(folded_name, :name) > 0", str.casefold),
+    "service": ("EXISTS (SELECT 1 FROM services WHERE graph = id AND services.service = :service)", str),
+    "status": ("status = :status", one_of("ok", "error", IN_FLIGHT)),
+    "has_retries": ("(retry_count > 0) = :has_retries", switch),
+    "has_errors": ("(error_count > 0) = :has_errors", switch),
+    "has_failed_steps": (f"{_HAS_FAILED_STEPS} = :has_failed_steps", switch),
+    "has_loss": ("(records_lost > 0 OR truncated) = :has_loss", switch),
+    "otel_trace_id": ("otel_trace_id = :otel_trace_id", str.lower),
+    "session_id": (_IN_SESSION.format(":session_id"), str),
+    "work_id": ("id IN (SELECT graph FROM labels WHERE kind = 'work_id' AND label = :work_id)", str.lower),
+    "since": ("sort_ms >= :since", moment_ms),
+    "until": ("sort_ms < :until", moment_ms),
 }
 _PARSERS = {name: parse for name, (_, parse) in _FILTERS.items()}
-_SORT_COLUMNS = {"started": "sort_ms", "duration": "sort_us"}
+# An order's key, for each part of the graphs. The parts are read apart, so that most can use an index.
+_ORDERS = {
+    "started": {"1": "sort_ms"},
+    "duration": {"in_flight_count = 0": "sort_us", "in_flight_count > 0": _ELAPSED_US.format(now=":now")},
+}
 _TOTALS = {
     "graphs": "1",
     "with_errors": "error_count > 0",
@@ -58,23 +81,23 @@ _TOTALS = {
 
 
 def list_graphs(sql: sqlite3.Connection, query: Mapping[str, str]) -> dict[str, Any]:
-    given = parse_query(query, limit=count, cursor=_position, sort=one_of(*_SORT_COLUMNS), **_PARSERS)
-    limit, column = (
-        min(given.get("limit", DEFAULT_PAGE), MAX_PAGE),
-        _SORT_COLUMNS[given.get("sort", "started")],
-    )
+    given = parse_query(query, limit=count, cursor=_position, sort=one_of(*_ORDERS), **_PARSERS)
+    limit, sort = min(given.get("limit", DEFAULT_PAGE), MAX_PAGE), given.get("sort", "started")
     condition, arguments = _matching(given)
-    if "cursor" in given:
-        condition += f" AND ({column}, id) < (?, ?)"
-        arguments += given["cursor"]
-    rows = sql.execute(
-        f"""SELECT {column} || '_' || id, {SUMMARY_COLUMNS} FROM graphs WHERE {condition}
-        ORDER BY {column} DESC, id DESC LIMIT ?""",
-        [*arguments, limit + 1],
-    ).fetchall()
+    # Every page is ordered as of the first one's time, or a running graph could slip between two.
+    key, last_id, now = (*given.get("cursor", (math.inf, 0)), now_ms(sql))[:3]
+    rows: list[Any] = []
+    for part, order in _ORDERS[sort].items():
+        rows += sql.execute(
+            f"""SELECT {order}, id, {SUMMARY_COLUMNS} FROM graphs WHERE {part} AND {condition}
+            AND ({order}, id) < (:key, :id) ORDER BY 1 DESC, 2 DESC LIMIT :most""",
+            arguments | {"key": key, "id": last_id, "now": now, "most": limit + 1},
+        )
+    rows.sort(reverse=True)
+    as_of = f"_{now}" if sort == "duration" else ""
     return {
-        "traces": [summary(row[1:]) for row in rows[:limit]],
-        "next": rows[limit - 1][0] if len(rows) > limit else None,
+        "traces": [summary(row[2:]) for row in rows[:limit]],
+        "next": "{}_{}".format(*rows[limit - 1]) + as_of if len(rows) > limit else None,
     }
 
 
@@ -99,19 +122,18 @@ def parse_query(query: Mapping[str, str], **parsers: Callable[[str], object]) ->
     return given
 
 
-def _matching(given: Mapping[str, Any]) -> tuple[str, list[object]]:
-    names = [name for name in _FILTERS if name in given]
-    return " AND ".join(_FILTERS[name][0] for name in names) or "1", [given[name] for name in names]
+def _matching(given: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    condition = " AND ".join(_FILTERS[name][0] for name in _FILTERS if name in given)
+    return condition or "1", given | {"folded_q": given.get("q", "").casefold()}
 
 
 def _position(cursor: str) -> list[int]:
-    match = re.fullmatch(r"(-?\d{1,19})_(\d{1,18})", cursor)
-    if not match or abs(int(match[1])) >= 1 << 63:
+    if not re.fullmatch(r"-?\d{1,19}_\d{1,18}(_\d{1,15})?", cursor) or abs(int(cursor.split("_")[0])) >> 63:
         raise ValueError("expected the `next` of an earlier page")
-    return [int(match[1]), int(match[2])]
+    return [int(number) for number in cursor.split("_")]
 
 
-def list_services(sql: sqlite3.Connection) -> dict[str, Any]:
+def list_services(sql: sqlite3.Connection, query: Mapping[str, str]) -> dict[str, Any]:
     # One seek for each name, where DISTINCT would read a row for each graph.
     rows = sql.execute(
         """WITH RECURSIVE names (name) AS (
@@ -124,26 +146,15 @@ def list_services(sql: sqlite3.Connection) -> dict[str, Any]:
 
 
 def summary(row: Sequence[Any]) -> dict[str, Any]:
-    failed_steps, graph = row[0], GraphRow(*row[1:])
+    failed_steps, elapsed_us, graph = row[0], row[1], GraphRow(*row[2:])
     last_record = datetime.fromtimestamp(graph.received_at, UTC).isoformat(timespec="milliseconds")
-    return {
-        "trace_id": graph.trace_id,
-        "name": graph.name,
-        "started_at": graph.started_at,
+    return {key: getattr(graph, key) for key in _AS_STORED} | {
         "duration_us": None if graph.last_us is None else graph.last_us - (graph.first_us or 0),
-        "format_version": graph.format_version,
+        "elapsed_us": elapsed_us,
         "tags": msgspec.Raw(graph.tags),
-        "service": graph.service,
-        "status": graph.status,
-        "step_count": graph.step_count,
-        "attempt_count": graph.attempt_count,
-        "retry_count": graph.retry_count,
-        "error_count": graph.error_count,
         "failed_step_count": failed_steps,
         "in_flight": graph.in_flight_count > 0,
         "closed": bool(graph.closed),
-        "records_lost": graph.records_lost,
         "truncated": bool(graph.truncated),
         "last_record_at": last_record.replace("+00:00", "Z"),
-        "revision": graph.revision,
     }

@@ -29,7 +29,7 @@ class GraphUpdate:
         self.paths: set[str] = set()
         self.content_ids: set[str] = set()
         self.new_contents: dict[str, bytes] = {}
-        self.services: set[str] = set()
+        self.services: set[str | None] = set()
         self._revision = revision
 
     def apply(self, record: Record) -> None:
@@ -52,8 +52,7 @@ class GraphUpdate:
             return False
         self.content_ids.add(record.content_id)
         retained = self.new_contents[record.content_id] = retained_bytes(record)
-        if (service := service_in(retained)) is not None:
-            self.services.add(service)
+        self.services.add(service_in(retained))
         return True
 
     def _open(self, record: TraceOpen) -> bool:
@@ -66,8 +65,7 @@ class GraphUpdate:
         graph.format_version, graph.started_at, graph.tags = opening
         graph.sort_ms = started_ms(record)
         graph.service = record.tags.get("service.name")
-        if graph.service is not None:
-            self.services.add(graph.service)
+        self.services.add(graph.service)
         graph.otel_trace_id = record.tags.get("otel.trace_id", "").lower() or None
         return True
 
@@ -103,7 +101,9 @@ class GraphUpdate:
             graph.error_count -= held.status == "error"
         graph.in_flight_count += merged.status == IN_FLIGHT
         graph.error_count += merged.status == "error"
-        if merged.duration_us is not None:
+        if merged.duration_us is None:
+            graph.last_open_us = max(graph.last_open_us, merged.started_us)
+        else:
             start, end = merged.started_us, merged.started_us + merged.duration_us
             graph.first_us = start if graph.first_us is None else min(graph.first_us, start)
             graph.last_us = max(graph.last_us or 0, end)

@@ -5,8 +5,8 @@ import sqlite3
 
 import msgspec
 
-from collector.local import failures
-from collector.local.retention import TABLES
+from collector.local import failures, labels
+from collector.local.retention import GRAPH_TABLES
 from collector.local.retries import sums
 from collector.local.schema import AttemptRow
 
@@ -21,14 +21,13 @@ def repair(sql: sqlite3.Connection, incomplete: set[str]) -> list[str]:
         """DELETE FROM graphs WHERE NOT json_valid(tags)
            OR attempt_count > (SELECT count(*) FROM attempts WHERE graph = graphs.id)"""
     ).rowcount
-    for table, column in TABLES.items():
-        sql.execute(f"DELETE FROM {table} WHERE {column} NOT IN (SELECT id FROM graphs)")
+    for table in GRAPH_TABLES:
+        sql.execute(f"DELETE FROM {table} WHERE graph NOT IN (SELECT id FROM graphs)")
     sql.execute("INSERT OR IGNORE INTO services SELECT id, service FROM graphs")
-    for statement in failures.FILL:
+    for statement in (*failures.FILL, labels.FILL.format(after=0)):
         sql.execute(statement)
-    sql.execute(
-        "UPDATE last_revision SET revision = max(revision, (SELECT coalesce(max(revision), 0) FROM graphs))"
-    )
+    (latest,) = sql.execute("SELECT coalesce(max(revision), 0) FROM graphs").fetchone()
+    sql.execute("UPDATE last_revision SET revision = max(revision, ?)", (latest,))
     sums.start_over(sql)
     losses = []
     for number, table, noun in ((graphs, "graphs", "graphs"), (values, "contents", "values")):

@@ -5,22 +5,14 @@ from typing import NamedTuple, Self
 import msgspec
 
 from collector.local.retries import counting, sums
+from collector.local.statements import AMONG
 from collector.storage.database import Database
 
 _GRAPHS_A_STEP = 512
 _MOST_BYTES_A_STEP = 4 << 20
 _MOST_SPARE_BYTES = 16 << 20
 _MOST_LOG_BYTES = 32 << 20
-# Each table, and its column that names the graph.
-TABLES = {
-    "contents": "graph",
-    "attempts": "graph",
-    "services": "graph",
-    "failures": "graph",
-    "works": "graph",
-    "uncounted": "graph",
-    "graphs": "id",
-}
+GRAPH_TABLES = ("contents", "attempts", "services", "labels", "failures", "works", "uncounted")
 
 # Each query gives its ids in one row: each fetched row releases the GIL, which is slow to get back.
 # The graph written last is kept until it expires, or one that outgrew the limit could not be read at all.
@@ -32,8 +24,7 @@ _OLDEST = """SELECT json_group_array(id) FROM (
         WINDOW by_age AS (ORDER BY received_at, revision, id)
     ) WHERE older_bytes < :step
         AND (received_at < :expired_before OR older_bytes < :excess AND newer IS NOT NULL)"""
-_EARLY = """SELECT count(*), max(received_at) FROM graphs
-    WHERE id IN (SELECT value FROM json_each(?)) AND received_at >= ?"""
+_EARLY = f"SELECT count(*), max(received_at) FROM graphs WHERE id {AMONG} AND received_at >= ?"
 _ANY_EXPIRED = "SELECT 1 FROM graphs WHERE received_at < ? LIMIT 1"
 
 
@@ -77,11 +68,10 @@ def remove_some(
     with database.transaction() as sql:
         number, up_to = sql.execute(_EARLY, (chosen, expired_before)).fetchone()
         sums.remove(sql, chosen)
-        works = sql.execute(
-            "SELECT work_id FROM works WHERE graph IN (SELECT value FROM json_each(?))", (chosen,)
-        )
+        works = sql.execute(f"SELECT work_id FROM works WHERE graph {AMONG}", (chosen,))
         counting.recount_works(sql, {work_id for (work_id,) in works})
-        for table, column in TABLES.items():
-            sql.execute(f"DELETE FROM {table} WHERE {column} IN (SELECT value FROM json_each(?))", (chosen,))
+        for table in GRAPH_TABLES:
+            sql.execute(f"DELETE FROM {table} WHERE graph {AMONG}", (chosen,))
+        sql.execute(f"DELETE FROM graphs WHERE id {AMONG}", (chosen,))
     evicted.graphs, evicted.up_to = evicted.graphs + number, up_to or evicted.up_to
     return True

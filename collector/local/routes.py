@@ -2,8 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Callable
-from functools import partial
+import sqlite3
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -18,82 +18,68 @@ from collector.local.validation import FORMAT_VERSIONS
 _NUMBER = "[0-9]{1,18}"
 
 
-class Api:
-    def __init__(self, store: RecordStore, describe_collector: Callable[[], dict[str, Any]] | None) -> None:
-        self._store = store
-        self._describe_collector = describe_collector
+def api_routes(
+    store: RecordStore, describe_collector: Callable[[], dict[str, Any]] | None
+) -> list[web.RouteDef]:
+    def read(path: str, answer: Callable[..., dict[str, Any]], *, counted: bool = False) -> web.RouteDef:
+        """`answer` is given the database, the query and the parts of the path."""
 
-    def routes(self) -> list[web.RouteDef]:
-        trace = "/v1/traces/{trace_id}"
-        return [
-            web.get("/v1/capabilities", self._capabilities),
-            web.post("/v1/records", self._records),
-            web.get("/v1/traces", self._traces),
-            web.get(trace, self._trace),
-            web.get(trace + "/cost", self._cost),
-            web.get(trace + "/steps/{path}/attempts/{attempt:" + _NUMBER + "}/slots/{slot}", self._slot),
-            web.get("/v1/totals", self._totals),
-            web.get("/v1/retries", self._retries),
-            web.get("/v1/retries/operation", self._operation),
-            web.get("/v1/services", self._services),
-            web.get("/v1/status", self._status),
-        ]
+        async def handle(request: web.Request) -> web.Response:
+            query, parts = dict(request.query), request.match_info
+            return _json(await store.read(lambda sql: answer(sql, query, **parts), counted=counted))
 
-    async def _capabilities(self, request: web.Request) -> web.Response:
-        limits = {
-            "record_format_versions": FORMAT_VERSIONS,
-            "max_request_bytes": batches.MAX_BODY_BYTES,
-            "max_request_records": batches.MAX_RECORDS,
-        }
-        return _json(msgspec.json.encode({"limits": limits}))
+        return web.get(path, handle)
 
-    async def _records(self, request: web.Request) -> web.Response:
+    def cost(sql: sqlite3.Connection, query: Mapping[str, str], trace_id: str) -> dict[str, Any]:
+        return answers.cost(sql, trace_id.lower(), store.settings)
+
+    async def records(request: web.Request) -> web.Response:
         # A browser sends this type across sites only after a preflight, which is never granted.
         if request.content_type != "application/json":
             raise Refusal(415, "unsupported_media_type", "send `Content-Type: application/json`")
         encoding = request.headers.get("Content-Encoding", "").strip().lower()
         if encoding not in ("", "identity", "gzip"):
             raise Refusal(415, "unsupported_media_type", "the only Content-Encoding accepted is gzip")
-        return _json(await self._store.write(await _body(request), gzipped=encoding == "gzip"))
+        return _json(await store.write(await _body(request), gzipped=encoding == "gzip"))
 
-    async def _traces(self, request: web.Request) -> web.Response:
-        query = dict(request.query)
-        # Work ids are noted as graphs are counted.
-        read = self._store.read_retries if query.get("work_id") else self._store.read
-        return _json(await read(lambda sql, *_: listing.list_graphs(sql, query)))
-
-    async def _totals(self, request: web.Request) -> web.Response:
-        query = dict(request.query)
-        return _json(await self._store.read(lambda sql: listing.count_graphs(sql, query)))
-
-    async def _trace(self, request: web.Request) -> web.Response:
-        trace_id, since = request.match_info["trace_id"].lower(), request.query.get("since") or "0"
-        if not re.fullmatch(_NUMBER, since):
-            raise Refusal(400, "invalid_query", "bad `since`: expected the `revision` of an earlier reply")
-        return _json(await self._store.read(lambda sql: reading.read_graph(sql, trace_id, int(since))))
-
-    async def _cost(self, request: web.Request) -> web.Response:
-        trace_id, prices = request.match_info["trace_id"].lower(), self._store.settings
-        return _json(await self._store.read(lambda sql: answers.cost(sql, trace_id, prices)))
-
-    async def _slot(self, request: web.Request) -> web.Response:
-        named = request.match_info
-        place = (named["trace_id"].lower(), named["path"], int(named["attempt"]), named["slot"])
-        return _json(await self._store.read(lambda sql: reading.read_slot(sql, *place)))
-
-    async def _retries(self, request: web.Request) -> web.Response:
-        return _json(await self._store.read_retries(partial(answers.report, dict(request.query))))
-
-    async def _operation(self, request: web.Request) -> web.Response:
-        return _json(await self._store.read_retries(partial(answers.operation, dict(request.query))))
-
-    async def _services(self, request: web.Request) -> web.Response:
-        return _json(await self._store.read(listing.list_services))
-
-    async def _status(self, request: web.Request) -> web.Response:
+    async def status(request: web.Request) -> web.Response:
         # The collector may have to wait for a lock of its own.
-        collector = await asyncio.to_thread(self._describe_collector) if self._describe_collector else None
-        return _json(msgspec.json.encode({"collector": collector} | self._store.status()))
+        collector = await asyncio.to_thread(describe_collector) if describe_collector else None
+        return _json(msgspec.json.encode({"collector": collector} | store.status()))
+
+    trace = "/v1/traces/{trace_id}"
+    return [
+        web.get("/v1/capabilities", _capabilities),
+        web.get("/v1/status", status),
+        web.post("/v1/records", records),
+        read("/v1/traces", listing.list_graphs),
+        read(trace, _graph),
+        read(trace + "/cost", cost),
+        read(trace + "/steps/{path}/attempts/{attempt:" + _NUMBER + "}/slots/{slot}", _slot),
+        read("/v1/totals", listing.count_graphs),
+        read("/v1/retries", answers.report, counted=True),
+        read("/v1/retries/operation", answers.operation, counted=True),
+        read("/v1/services", listing.list_services),
+    ]
+
+
+async def _capabilities(request: web.Request) -> web.Response:
+    limits = {
+        "record_format_versions": FORMAT_VERSIONS,
+        "max_request_bytes": batches.MAX_BODY_BYTES,
+        "max_request_records": batches.MAX_RECORDS,
+    }
+    return _json(msgspec.json.encode({"limits": limits}))
+
+
+def _graph(sql: sqlite3.Connection, query: Mapping[str, str], trace_id: str) -> dict[str, Any]:
+    if not re.fullmatch(_NUMBER, since := query.get("since") or "0"):
+        raise Refusal(400, "invalid_query", "bad `since`: expected the `revision` of an earlier reply")
+    return reading.read_graph(sql, trace_id.lower(), int(since))
+
+
+def _slot(sql: sqlite3.Connection, query: Mapping[str, str], **at: str) -> dict[str, Any]:
+    return reading.read_slot(sql, at["trace_id"].lower(), at["path"], int(at["attempt"]), at["slot"])
 
 
 async def _body(request: web.Request) -> bytes:

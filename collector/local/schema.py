@@ -7,14 +7,15 @@
 - A value is kept as bytes, once per graph. Its encoding is the handle's: the text `1` and the JSON `1`
   share a content id.
 - `services` has a graph's own service and that of each span entry among its values.
+- `labels` has each `session_id` and `work_id` among its values.
 - `failures` has the failed attempts that no retry has followed.
 - `uncounted` has the graphs that changed since the `retry_` tables took them in: see `retries/sums.py`.
-- `works` has each `work_id` of a counted graph, with the step that may be joined to other graphs' steps.
+- `works` has the steps of counted graphs that may be joined to other graphs' steps, by their `work_id`.
 """
 
 import msgspec
 
-from collector.local import failures
+from collector.local import failures, labels
 from otel_bridge.records.kinds import Handle, Slot
 
 _FIGURES_OF_FORMAT_3 = """
@@ -113,7 +114,7 @@ MIGRATIONS = (
     DROP TABLE IF EXISTS retry_shares;
     DROP TABLE IF EXISTS retry_sums;
     -- A digest of the prices with which the graphs were counted.
-    CREATE TABLE counted_with (prices TEXT NOT NULL);
+    ALTER TABLE last_revision ADD COLUMN prices TEXT;
 
     CREATE TABLE retry_subjects (
         id INTEGER PRIMARY KEY,
@@ -146,9 +147,22 @@ MIGRATIONS = (
     ) WITHOUT ROWID;
     CREATE INDEX empty_retry_sums ON retry_sums (shift) WHERE shares = 0;
 
-    CREATE TABLE works (graph INTEGER NOT NULL, work_id TEXT NOT NULL, piece TEXT);
+    CREATE TABLE works (graph INTEGER NOT NULL, work_id TEXT NOT NULL, piece TEXT NOT NULL);
     CREATE INDEX works_by_graph ON works (graph);
-    CREATE INDEX works_by_id ON works (work_id, graph)
+    CREATE INDEX works_by_id ON works (work_id, graph);
+
+    CREATE TABLE labels (
+        graph INTEGER NOT NULL, kind TEXT NOT NULL, label TEXT NOT NULL, PRIMARY KEY (graph, kind, label)
+    ) WITHOUT ROWID;
+    CREATE INDEX graphs_by_label ON labels (kind, label);
+    {labels.FILL.format(after=0)};
+
+    ALTER TABLE graphs ADD COLUMN last_open_us INTEGER NOT NULL DEFAULT 0;
+    UPDATE graphs
+        SET last_open_us = (SELECT coalesce(max({failures.STARTED}), 0) FROM attempts WHERE graph = id)
+        WHERE in_flight_count > 0;
+    DROP INDEX graphs_by_duration;
+    CREATE INDEX graphs_by_duration ON graphs (in_flight_count, sort_us)
     """,
 )
 
@@ -176,6 +190,7 @@ class GraphRow(msgspec.Struct, gc=False):
     status: str = IN_FLIGHT
     first_us: int | None = None  # The extent of the completed attempts.
     last_us: int | None = None
+    last_open_us: int = 0  # The latest start of an attempt that was in flight.
     step_count: int = 0
     attempt_count: int = 0
     retry_count: int = 0

@@ -9,8 +9,8 @@ from typing import Any
 
 from aiohttp import web
 
-from collector.local.guards import guards
-from collector.local.routes import Api
+from collector.local.guards import guard
+from collector.local.routes import api_routes
 from collector.local.settings import ServerSettings
 from collector.local.store import RecordStore
 from collector.local.viewer import viewer_routes
@@ -20,8 +20,6 @@ from otel_bridge.configuration import read_token
 from otel_bridge.errors import SettingError
 from otel_bridge.log import logger
 
-_SWEEP_SECONDS = 60.0
-_COUNT_SECONDS = 0.5
 _LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -40,22 +38,19 @@ class LocalServer:
         try:
             # Bodies are decompressed on the store's thread, where their size is bounded.
             app = web.Application(
-                middlewares=guards(settings.listen, self.token), handler_args={"auto_decompress": False}
+                middlewares=[guard(settings.listen, self.token)], handler_args={"auto_decompress": False}
             )
-            app.add_routes(Api(self._store, describe_collector).routes())
-            app.add_routes(viewer_routes())
+            app.add_routes(api_routes(self._store, describe_collector) + viewer_routes())
             app.cleanup_ctx.append(self._in_background)
             self._web = WebServer(app, settings.listen)
         except BaseException:
             self._store.close()
             raise
         self._stopped = False
-        host, port = self._web.address
+        host, port = bound = self._web.address
         self.url = f"http://{Address(_LOOPBACK_OF_WILDCARD.get(host, host), port)}"
         if self.token is None and not settings.listen.is_loopback:
-            logger.warning(
-                "anyone who can reach %s can read and write graphs: set --server-token", self._web.address
-            )
+            logger.warning("anyone who can reach %s can read and write graphs: set --server-token", bound)
 
     def stop(self) -> None:
         if not self._stopped:
@@ -64,23 +59,11 @@ class LocalServer:
             self._store.close()
 
     async def _in_background(self, app: web.Application) -> AsyncIterator[None]:
-        async def sweep_forever() -> None:
-            """Requests sweep as they go; this is for a server that gets none."""
-            while True:
-                await self._store.sweep()
-                await asyncio.sleep(_SWEEP_SECONDS)
-
-        async def count_forever() -> None:
-            while True:
-                if not await self._store.count_retries():
-                    await asyncio.sleep(_COUNT_SECONDS)
-
-        tasks = [asyncio.create_task(job()) for job in (sweep_forever, count_forever)]
+        task = asyncio.create_task(self._store.keep_up())
         yield
-        for task in tasks:
-            task.cancel()
-            with suppress(asyncio.CancelledError):
-                await task
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
 
 
 def _token(settings: ServerSettings) -> str | None:

@@ -1,11 +1,19 @@
-"""Runs one SQL statement over many rows."""
+"""Ways to give one SQL statement many rows."""
 
 import sqlite3
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
+import msgspec
+
+# Takes a list, `as_json`.
+AMONG = "IN (SELECT value FROM json_each(?))"
 _MOST_ROWS_A_STATEMENT = 512
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
 
 
 def over_rows(sql: sqlite3.Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> list[Any]:

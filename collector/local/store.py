@@ -4,11 +4,11 @@ import asyncio
 import math
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -28,7 +28,9 @@ FILE_NAME = "records.db"
 _QUIET_SECONDS = 10.0
 # A reader waits this long for graphs to be counted, and is told how many are left.
 _MOST_COUNTING_SECONDS = 0.25
+_SWEEP_SECONDS, _COUNT_SECONDS = 60.0, 0.5
 
+_T = TypeVar("_T")
 Query = Callable[[sqlite3.Connection], dict[str, Any]]
 
 
@@ -40,6 +42,7 @@ class RecordStore:
         self._database = Database(data_dir / FILE_NAME, MIGRATIONS, log_bytes=self._budget.log)
         with self._database.opening():
             counting.use_prices(self._database, settings)
+        self._database.connection.create_function("now_ms", 0, lambda: round(clock() * 1000))
         self.settings = settings
         self._clock = clock
         self._log = ThrottledLog()
@@ -52,34 +55,27 @@ class RecordStore:
 
     async def write(self, body: bytes, *, gzipped: bool) -> bytes:
         """Returns once every accepted record is on disk."""
-        return await asyncio.wrap_future(
-            self._worker.submit(self._answer, lambda: self._write(body, gzipped))
-        )
+        return await self._run(lambda: self._answer(lambda: self._write(body, gzipped)))
 
-    async def read(self, query: Query) -> bytes:
-        return await asyncio.wrap_future(self._worker.submit(self._answer, lambda: self._read(query)))
+    async def read(self, query: Query, *, counted: bool = False) -> bytes:
+        """With `counted`, graphs that changed are first counted for their retries."""
+        return await self._run(lambda: self._answer(lambda: self._read(query, counted)))
 
-    async def read_retries(self, query: Callable[[sqlite3.Connection, float], dict[str, Any]]) -> bytes:
-        """The query is also given the time."""
-
-        def count_and_query(sql: sqlite3.Connection) -> dict[str, Any]:
-            deadline = time.monotonic() + _MOST_COUNTING_SECONDS
-            while self._count(quiet_since=math.inf) and time.monotonic() < deadline:
-                pass
-            return query(sql, self._clock())
-
-        return await self.read(count_and_query)
-
-    async def count_retries(self) -> bool:
-        """Takes one step, and says whether there may be more to count."""
-        return await asyncio.wrap_future(self._worker.submit(self._count, self._clock() - _QUIET_SECONDS))
-
-    async def sweep(self) -> None:
-        await asyncio.wrap_future(self._worker.submit(self._sweep))
+    async def keep_up(self) -> None:
+        """Counts graphs for ever. Requests sweep as they go, and this does for a server that gets none."""
+        while True:
+            await self._run(self._sweep)
+            next_sweep = time.monotonic() + _SWEEP_SECONDS
+            while time.monotonic() < next_sweep:
+                if not await self._run(lambda: self._count(self._clock() - _QUIET_SECONDS)):
+                    await asyncio.sleep(_COUNT_SECONDS)
 
     def close(self) -> None:
         self._worker.shutdown(cancel_futures=True)
         self._database.close()
+
+    def _run(self, job: Callable[[], _T]) -> Awaitable[_T]:
+        return asyncio.wrap_future(self._worker.submit(job))
 
     def _answer(self, request: Callable[[], bytes]) -> bytes:
         try:
@@ -106,25 +102,21 @@ class RecordStore:
         rejected.sort(key=lambda rejection: rejection.index)
         return msgspec.json.encode({"accepted": len(items) - len(rejected), "rejected": rejected})
 
-    def _read(self, query: Query) -> bytes:
+    def _read(self, query: Query, counted: bool) -> bytes:
         self._sweep()
+        deadline = time.monotonic() + _MOST_COUNTING_SECONDS
+        while counted and self._count(quiet_since=math.inf) and time.monotonic() < deadline:
+            pass
         return msgspec.json.encode(query(self._database.connection))
 
     def _count(self, quiet_since: float) -> bool:
-        database = self._database
-        if database.damage:
+        if self._database.damage:
             return False
         try:
-            used_before = database.used_bytes()
-            counted = counting.count_some(database, quiet_since, self.settings, self._log)
+            used_before = self._database.used_bytes()
+            counted = counting.count_some(self._database, quiet_since, self.settings, self._log)
         except Exception as error:
-            # What was counted can still be read, and the next step tries again.
-            with suppress(Damaged):
-                database.diagnose(error)
-                is_ours = not isinstance(error, sqlite3.Error)
-                self._log.warn(
-                    "count", "cannot count retries in %s: %s", database.file, error, exc_info=is_ours
-                )
+            self._note_failure("count retries in", error)
             return False
         if counted:
             self._sweep(down_to=used_before)
@@ -147,10 +139,7 @@ class RecordStore:
             # Shrinking moves pages, so it waits until those that are left will stay.
             has_more = removed or database.give_space_back(budget.spare, budget.step)
         except sqlite3.Error as error:
-            # The request at hand is not at fault, and the next one sweeps again.
-            with suppress(Damaged):  # It is logged where it is found.
-                database.diagnose(error)
-                self._log.warn("sweep", "cannot remove old graphs from %s: %s", database.file, error)
+            self._note_failure("remove old graphs from", error)
             return
         if evicted := self._evicted.graphs - evicted_before:
             self._log.tally("%d graphs were removed early, to stay within retention-size", evicted)
@@ -159,6 +148,13 @@ class RecordStore:
             self._is_sweep_queued = True
             with suppress(RuntimeError):  # The store is closing.
                 self._worker.submit(self._sweep_on)
+
+    def _note_failure(self, work: str, error: Exception) -> None:
+        """The request at hand is not at fault, and the next one tries again."""
+        with suppress(Damaged):  # It is logged where it is found.
+            self._database.diagnose(error)
+            is_ours = not isinstance(error, sqlite3.Error)
+            self._log.warn(work, "cannot %s %s: %s", work, self._database.file, error, exc_info=is_ours)
 
     def _sweep_on(self) -> None:
         self._is_sweep_queued = False

@@ -14,28 +14,18 @@ from otel_bridge.records.paths import ROOT
 
 FORMAT_VERSIONS = (1, 2)
 _DERIVED = ("attempt_grouping", "in_flight")
+_OF_A_COMPLETION = ("duration_us", "status", "error_class", "continues_retry", "slots")
 _FORBIDDEN: dict[type, tuple[str, ...]] = {
     TraceOpen: _DERIVED,
-    StepOpen: (
-        "format_version",
-        *_DERIVED,
-        "duration_us",
-        "status",
-        "error_class",
-        "continues_retry",
-        "slots",
-    ),
+    StepOpen: ("format_version", *_DERIVED, *_OF_A_COMPLETION),
 }
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def retained_bytes(record: Value) -> bytes:
+    text = record.value
     try:
-        return (
-            base64.b64decode(record.value, validate=True)
-            if record.encoding == "base64"
-            else record.value.encode()
-        )
+        return base64.b64decode(text, validate=True) if record.encoding == "base64" else text.encode()
     except ValueError:
         raise ValueError(f"`value` is not valid {record.encoding}") from None
 

@@ -78,7 +78,8 @@ def test_stored_graphs_are_found_as_if_they_had_just_arrived(start, tmp_path):
     graph = graph_id(calls.MANY_FAILURES)
     with closing(sqlite3.connect(directory / "records.db")) as sql, sql:
         sql.execute("""UPDATE graphs SET tags = '{"session.id":"chat"}' WHERE trace_id = ?""", (graph,))
-        for number, value in enumerate([b'[{"service":"billing","type":"span"}]', b'[{"cut', b"\xff\0"]):
+        entry = b'[{"resource":{"session.id":"late"},"service":"billing","type":"span"}]'
+        for number, value in enumerate([entry, b'[{"session.id":"cut', b"\xff\0"]):
             sql.execute(
                 "INSERT INTO contents SELECT id, ?, 1, ? FROM graphs WHERE trace_id = ?",
                 (number, value, graph),
@@ -90,9 +91,10 @@ def test_stored_graphs_are_found_as_if_they_had_just_arrived(start, tmp_path):
 
     def found(url, **query):
         graphs = httpx.get(f"{url}/v1/traces", params=query, trust_env=False).json()["traces"]
-        return {each["trace_id"]: each["failed_step_count"] for each in graphs}
+        return {each["trace_id"]: (each["failed_step_count"], each["elapsed_us"]) for each in graphs}
 
     httpx.post(f"{new}/v1/records", json=release.read_records("delivered.jsonl.gz"), trust_env=False)
     for query in ({"sort": "duration"}, {"has_failed_steps": "true"}, {"service": "app"}):
         assert found(old, **query) == found(new, **query) != {}, query
     assert list(found(old, service="billing")) == list(found(old, session_id="chat")) == [graph]
+    assert list(found(old, session_id="late")) == [graph]

@@ -14,14 +14,14 @@ import msgspec
 
 from collector.local.retries import sums
 from collector.local.schema import IN_FLIGHT, AttemptRow
-from collector.local.statements import over_rows
+from collector.local.statements import AMONG, as_json, over_rows
 from collector.report import works
 from collector.report.graphs import CountedGraph, slots_needed
 from collector.report.prices import PriceSettings
 from collector.storage.database import Database
 from otel_bridge.log import ThrottledLog
 from otel_bridge.records.canonical import parse
-from otel_bridge.statistics.sums import Counts
+from otel_bridge.statistics.sums import Sums
 
 # Requests wait for a transaction, so it is short.
 _GRAPHS_A_TRANSACTION = 256
@@ -29,8 +29,7 @@ _ATTEMPTS_A_TRANSACTION = 2000
 # Bounds the values that are in memory at once.
 _ATTEMPTS_A_READ = 128
 _GRAPHS = "SELECT json_group_array(json_array(id, trace_id, sort_ms, attempt_count, json(tags))) FROM"
-_PIECES = f"SELECT * FROM works WHERE work_id = chosen.value AND piece NOT NULL LIMIT {works.MOST_PIECES + 1}"
-_AMONG = "IN (SELECT value FROM json_each(?))"
+_PIECES = f"SELECT * FROM works WHERE work_id = chosen.value LIMIT {works.MOST_PIECES + 1}"
 
 
 class _Graph(NamedTuple):
@@ -46,10 +45,10 @@ def use_prices(database: Database, prices: PriceSettings) -> None:
     own = [(each.model.pattern, each.rates) for each in prices.prices]
     digest = sha256(msgspec.json.encode([version("genai-prices"), own])).hexdigest()
     with database.transaction() as sql:
-        if sql.execute("SELECT prices FROM counted_with").fetchall() != [(digest,)]:
+        if sql.execute(
+            "UPDATE last_revision SET prices = ? WHERE prices IS NOT ?", (digest, digest)
+        ).rowcount:
             sums.start_over(sql)
-            sql.execute("DELETE FROM counted_with")
-            sql.execute("INSERT INTO counted_with VALUES (?)", (digest,))
 
 
 def count_some(database: Database, quiet_since: float, prices: PriceSettings, log: ThrottledLog) -> bool:
@@ -66,7 +65,7 @@ def count_some(database: Database, quiet_since: float, prices: PriceSettings, lo
     ).fetchone()
     if not (graphs := _read_graphs(database.connection, rows, prices)):
         return False
-    ids, shares = _as_json(list(graphs)), {number: graph.sums() for number, graph in graphs.items()}
+    ids, shares = as_json(list(graphs)), {number: graph.sums() for number, graph in graphs.items()}
     with database.transaction() as sql:
         for number, pieces in _store_works(sql, graphs):
             for change in works.corrections(pieces, only=graphs[number].id):
@@ -74,32 +73,30 @@ def count_some(database: Database, quiet_since: float, prices: PriceSettings, lo
         sums.remove(sql, ids)
         if not sums.add(sql, ids, [(n, graphs[n].zero_ms, own) for n, own in shares.items() if own]):
             log.warn("retry subjects", "too many operations: the Retries page does not tell all apart")
-        sql.execute(f"DELETE FROM uncounted WHERE graph {_AMONG}", (ids,))
+        sql.execute(f"DELETE FROM uncounted WHERE graph {AMONG}", (ids,))
     return True
 
 
-def count_one(sql: sqlite3.Connection, graph: int, prices: PriceSettings) -> Counts:
+def count_one(sql: sqlite3.Connection, graph: int, prices: PriceSettings) -> Sums:
     (rows,) = sql.execute(f"{_GRAPHS} graphs WHERE id = ?", (graph,)).fetchone()
-    return _read_graphs(sql, rows, prices)[graph]._replace(tags={}).sums().totals()
+    return _read_graphs(sql, rows, prices)[graph]._replace(tags={}).sums()
 
 
 def _store_works(
     sql: sqlite3.Connection, graphs: Mapping[int, CountedGraph]
 ) -> list[tuple[int, list[works.Piece]]]:
     """Returns, for each of a graph's work ids, the pieces of all graphs that have it."""
-    ids, rows = _as_json(list(graphs)), set[tuple[int, str, str | None]]()
-    for number, graph in graphs.items():
-        rows |= {(number, work_id, _as_json(piece)) for work_id, piece in works.pieces_of(graph)}
-        rows |= {(number, each.work_id, None) for each in graph.attempts if each.work_id}
-    changed = rows ^ set(sql.execute(f"SELECT * FROM works WHERE graph {_AMONG}", (ids,)))
+    ids = as_json(list(graphs))
+    rows = {(n, work_id, as_json(piece)) for n in graphs for work_id, piece in works.pieces_of(graphs[n])}
+    changed = rows ^ set(sql.execute(f"SELECT * FROM works WHERE graph {AMONG}", (ids,)))
     recount_works(sql, {work_id for _, work_id, _ in changed})
-    sql.execute(f"DELETE FROM works WHERE graph {_AMONG}", (ids,))
+    sql.execute(f"DELETE FROM works WHERE graph {AMONG}", (ids,))
     over_rows(sql, "INSERT INTO works {}", list(rows))
-    joinable = {(number, work_id) for number, work_id, piece in rows if piece}
+    joinable = {(number, work_id) for number, work_id, _ in rows}
     (found,) = sql.execute(
         f"""SELECT json_group_object(value, json((SELECT json_group_array(json(piece)) FROM ({_PIECES}))))
         FROM json_each(?) AS chosen""",
-        (_as_json({work_id for _, work_id in joinable}),),
+        (as_json({work_id for _, work_id in joinable}),),
     ).fetchone()
     by_work = msgspec.json.decode(found, type=dict[str, list[works.Piece]])
     return [(number, by_work[work_id]) for number, work_id in sorted(joinable)]
@@ -110,12 +107,8 @@ def recount_works(sql: sqlite3.Connection, work_ids: Collection[str]) -> None:
     sql.execute(
         f"""INSERT OR IGNORE INTO uncounted SELECT own.value FROM json_each(?) AS chosen,
         json_each((SELECT json_group_array(graph) FROM ({_PIECES}))) AS own""",
-        (_as_json(work_ids),),
+        (as_json(work_ids),),
     )
-
-
-def _as_json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
 
 
 def _read_graphs(sql: sqlite3.Connection, rows: str, prices: PriceSettings) -> dict[int, CountedGraph]:
@@ -126,8 +119,8 @@ def _read_graphs(sql: sqlite3.Connection, rows: str, prices: PriceSettings) -> d
     graphs = {graph.id: CountedGraph(graph.trace_id, graph.tags, graph.sort_ms, []) for graph in chosen}
     # Each query gives one row: each fetched row releases the GIL, which is slow to get back.
     (rows,) = sql.execute(
-        f"SELECT group_concat('[' || graph || ',' || document || ']') FROM attempts WHERE graph {_AMONG}",
-        (_as_json(list(graphs)),),
+        f"SELECT group_concat('[' || graph || ',' || document || ']') FROM attempts WHERE graph {AMONG}",
+        (as_json(list(graphs)),),
     ).fetchone()
     stored = msgspec.json.decode(f"[{rows or ''}]", type=list[tuple[int, AttemptRow]])
     completed = [(graph, attempt) for graph, attempt in stored if attempt.status != IN_FLIGHT]
@@ -150,7 +143,7 @@ def _read_slots(sql: sqlite3.Connection, attempts: Sequence[tuple[int, AttemptRo
         """SELECT CAST(json_group_array(json_array(key, CAST(bytes AS TEXT))) AS BLOB)
         FROM json_each(?) CROSS JOIN contents
         ON graph = json_extract(value, '$[0]') AND content_id = json_extract(value, '$[1]')""",
-        (_as_json(wanted),),
+        (as_json(wanted),),
     ).fetchone()
     slots: list[dict[str, Any]] = [{} for _ in attempts]
     for index, text in msgspec.json.decode(texts.decode(errors="replace")):

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from collector.local.statements import over_rows
+from collector.local.statements import AMONG, as_json, over_rows
 from collector.report import summing
 from otel_bridge.statistics.sums import OPERATION, TOTALS, WHOLE, Counts, Subject, Sums
 
@@ -50,7 +50,7 @@ def add(sql: sqlite3.Connection, graphs: str, shares: Sequence[tuple[int, int, S
         for subject, counts in sums.items():
             example: tuple[Any, ...] = _NO_EXAMPLE
             if best := sums.examples.get(subject):
-                example = best.calls, float(best.wasted_us), *best[2:4], msgspec.json.encode(best[4]).decode()
+                example = best.calls, float(best.wasted_us), *best[2:4], as_json(best[4])
             # Whole numbers could outgrow SQLite's.
             rows.append(
                 (graph, ids[subject], sort_ms, *map(float, msgspec.structs.astuple(counts)), *example)
@@ -79,10 +79,9 @@ def _apply(sql: sqlite3.Connection, graphs: str, sign: int) -> None:
 
 
 def known_ids(sql: sqlite3.Connection, subjects: Iterable[Subject]) -> dict[Subject, int]:
-    keys = [(_key(subject),) for subject in subjects]
-    statement = "SELECT json_group_object(key, id) FROM retry_subjects WHERE key IN ({})"
-    found = (msgspec.json.decode(row).items() for (row,) in over_rows(sql, statement, keys))
-    return {_decode_subject(key): number for items in found for key, number in items}
+    statement = f"SELECT json_group_object(key, id) FROM retry_subjects WHERE key {AMONG}"
+    (found,) = sql.execute(statement, (as_json([as_json(subject) for subject in subjects]),)).fetchone()
+    return {_decode_subject(key): number for key, number in msgspec.json.decode(found).items()}
 
 
 def _admit(sql: sqlite3.Connection, subjects: Sequence[Subject]) -> dict[Subject, int]:
@@ -91,13 +90,15 @@ def _admit(sql: sqlite3.Connection, subjects: Sequence[Subject]) -> dict[Subject
     last_id, operations, others = sql.execute(
         """SELECT coalesce(max(id), 0), count(*) FILTER (WHERE kind = :operation AND key != :other),
             count(*) FILTER (WHERE kind NOT IN (:operation, :totals)) FROM retry_subjects""",
-        {"operation": OPERATION, "totals": TOTALS, "other": _key(summing.OTHER_OPERATIONS)},
+        {"operation": OPERATION, "totals": TOTALS, "other": as_json(summing.OTHER_OPERATIONS)},
     ).fetchone()
     new = summing.admitted(
         (each for each in subjects if each not in ids), Counter({True: operations, False: others})
     )
     ids |= {subject: number for number, subject in enumerate(new, last_id + 1)}
-    over_rows(sql, "INSERT INTO retry_subjects (id, kind, key) {}", [(ids[s], s.kind, _key(s)) for s in new])
+    over_rows(
+        sql, "INSERT INTO retry_subjects (id, kind, key) {}", [(ids[s], s.kind, as_json(s)) for s in new]
+    )
     return ids
 
 
@@ -146,7 +147,3 @@ def _covering(since_ms: int, until_ms: int, shifts: Sequence[int]) -> Iterator[t
     yield shift, first, end
     yield from _covering(since_ms, first << shift, finer)
     yield from _covering(end << shift, until_ms, finer)
-
-
-def _key(subject: Subject) -> str:
-    return msgspec.json.encode(subject).decode()
