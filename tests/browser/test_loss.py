@@ -45,7 +45,7 @@ def test_a_real_app_that_exits_in_mid_run_shows_where_it_stopped(served, page, h
         [re.compile("^2 steps never ended. The graph closed during upload. Usually the app exited")]
     )
     expect(header.locator(".state")).to_have_text("Unfinished")
-    expect(header.locator(".about")).to_contain_text(re.compile(r"(at least|≥) [\d.]+ s"))
+    expect(header.locator(".about")).to_contain_text(re.compile(r"≥\s[\d.]+ s"))
     header.get_by_role("link", name="upload").click()
     expect(details).to_contain_text("StatusUnfinishedPresumed serviceshop")
 
