@@ -1,8 +1,8 @@
-"""Divides a binary OTLP file into request bodies."""
+"""Divides a binary OTLP file into request bodies, each with the number of bytes that it takes in the file."""
 
 import re
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from collector.history.files import MAX_DOCUMENT, ZSTD_MAGIC
 from collector.otlp.requests import Undecodable
@@ -10,19 +10,6 @@ from collector.otlp.requests import Undecodable
 _RESOURCE_TAG = b"\n"
 # Any empty messages, a length, and the start of protobuf, JSON or zstd.
 _LENGTH_PREFIXED = re.compile(rb"(\0{4})*[\0-\x08]...(\n|\{|%b)" % re.escape(ZSTD_MAGIC), re.DOTALL)
-
-
-class Frame(NamedTuple):
-    offset: int
-    body: bytes
-
-
-class BrokenFraming(Undecodable):
-    """Nothing marks where the next message starts, so the file ends here."""
-
-    def __init__(self, offset: int, reason: str) -> None:
-        super().__init__(reason)
-        self.offset = offset
 
 
 def is_length_prefixed(head: bytes) -> bool:
@@ -34,34 +21,30 @@ def is_bare_protobuf(head: bytes) -> bool:
     return head.startswith(_RESOURCE_TAG) and b"\x12" in head
 
 
-def length_prefixed(stream: BinaryIO) -> Iterator[Frame]:
+def length_prefixed(stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
     """What the Collector's file exporter writes: each request after its length, in four bytes."""
-    offset = 0
     while prefix := stream.read(4):
-        body = _exactly(stream, int.from_bytes(prefix) if len(prefix) == 4 else 1, offset)
-        yield Frame(offset, body)
-        offset += len(prefix) + len(body)
+        size = int.from_bytes(prefix + _exactly(stream, 4 - len(prefix)))
+        yield 4 + size, _exactly(stream, size)
 
 
-def resources(stream: BinaryIO) -> Iterator[Frame]:
+def resources(stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
     """Yields each resource as its own request, so a file of any size is read, up to any truncation."""
-    offset = 0
     while header := stream.read(1):
         if header != _RESOURCE_TAG:
-            raise BrokenFraming(offset, "not OTLP protobuf from here on")
+            raise Undecodable("not OTLP protobuf from here on")
         size = 0
         for shift in range(0, 70, 7):
-            header += _exactly(stream, 1, offset)
+            header += _exactly(stream, 1)
             size |= (header[-1] & 0x7F) << shift
             if header[-1] < 0x80:
                 break
-        yield Frame(offset, header + _exactly(stream, size, offset))
-        offset += len(header) + size
+        yield len(header) + size, header + _exactly(stream, size)
 
 
-def _exactly(stream: BinaryIO, size: int, offset: int) -> bytes:
+def _exactly(stream: BinaryIO, size: int) -> bytes:
     if size > MAX_DOCUMENT:
-        raise BrokenFraming(offset, f"a message claims over {MAX_DOCUMENT >> 20} MiB; the rest is not read")
+        raise Undecodable(f"a message claims over {MAX_DOCUMENT >> 20} MiB; the rest is not read")
     if len(body := stream.read(size)) < size:
-        raise BrokenFraming(offset, "the file ends in the middle of a message")
+        raise Undecodable("the file ends in the middle of a message")
     return body

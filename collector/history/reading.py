@@ -3,7 +3,6 @@
 import io
 import json
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -37,31 +36,40 @@ _UNRECOGNISED_LISTED = 20
 _BUFFER_BYTES = 1 << 16
 
 
-class ReadingNotes(NamedTuple):
-    # Each was logged as it was found.
-    faults: int
-    # What the files themselves mark as incomplete, each after its file and line. The summary names them.
-    incomplete: list[str]
+class ReadReply(NamedTuple):
+    requests: list[ParsedRequest]
+    incomplete: list[Incomplete]
+    # Why a part, or all of it, could not be read. A reply that only has no traces has no fault.
+    faults: list[str]
+    fragments: zipkin.FragmentCounters
 
 
 @dataclass
-class ReadReply:
-    requests: list[ParsedRequest] = field(default_factory=list)
-    incomplete: list[Incomplete] = field(default_factory=list)
-    # Why a part, or all of it, could not be read. A reply that only has no traces has no fault.
-    faults: list[str] = field(default_factory=list)
-    fragments: zipkin.FragmentCounters = field(default_factory=zipkin.FragmentCounters)
+class _Destination:
+    """What all the files of a run are read into."""
+
+    take: Callable[[ParsedRequest], None]
+    fragments: Spool
+    saved_records: Spool
+    # The names of the files that each trace is in.
+    files: Spool = field(default_factory=Spool)
+    hits: elasticsearch.HitCount = field(default_factory=elasticsearch.HitCount)
 
 
 def read_sources(
     sources: Iterable[InputFile], conversion: Conversion, on_read: Callable[[int], None]
-) -> ReadingNotes:
+) -> tuple[int, list[str]]:
+    """Logs and counts the faults. Also returns what the files themselves mark as incomplete."""
     faults, incomplete, has_refusals, has_traces = 0, [], False, False
-    hits = elasticsearch.HitCount()
     with closing(Spool()) as fragments:
+        into = _Destination(conversion.add, fragments, conversion.saved_records, conversion.files)
         for source in sources:
-            reader = _FileReader(source, conversion, fragments, hits)
-            reader.read(on_read)
+            reader = _Reader(into, source)
+            try:
+                with opened(source, on_read) as content:
+                    reader.read(content)
+            except OSError as error:
+                reader.fault("", error.strerror or str(error))
             faults += reader.faults
             has_refusals |= reader.has_refusals
             has_traces |= reader.has_traces
@@ -70,39 +78,31 @@ def read_sources(
             conversion.add(request)
     if has_refusals or not (has_traces or faults):
         logger.error("what is read: %s", refused.WHAT_IS_READ)
-    return ReadingNotes(faults, incomplete + list(map(str, hits.marks())))
+    return faults, [*incomplete, *into.hits.marks()]
 
 
 def read_reply(body: bytes) -> ReadReply:
     """A store's answer, in any format that a file may have. Nothing is logged."""
-    reply = ReadReply()
+    requests: list[ParsedRequest] = []
+    tally = zipkin.FragmentCounters()
     with closing(Spool()) as fragments, closing(Spool()) as saved_records:
-        reader = _ReplyReader(reply, fragments, saved_records)
-        reader.read_content(Content(io.BytesIO(body).read))
-        reply.requests += zipkin.read_all(fragments, reply.fragments)
-    reply.incomplete += (mark for mark, _ in reader.incomplete)
-    return reply
+        reader = _Reader(_Destination(requests.append, fragments, saved_records), None)
+        reader.read(Content(io.BytesIO(body).read))
+        requests += zipkin.read_all(fragments, tally)
+    return ReadReply(requests, [mark for mark, _ in reader.incomplete], reader.reasons, tally)
 
 
-class _Reader(ABC):
-    def __init__(
-        self,
-        take: Callable[[ParsedRequest], None],
-        fragments: Spool,
-        saved_records: Spool,
-        hits: elasticsearch.HitCount,
-        *,
-        is_named: bool,
-    ) -> None:
-        self._take = take
-        self._fragments = fragments
-        self._saved_records = saved_records
-        self._hits = hits
-        self._is_named = is_named
+class _Reader:
+    """A file's faults are logged as they are found. A reply has no `file`, and its faults go to `reasons`."""
+
+    def __init__(self, into: _Destination, file: InputFile | None) -> None:
+        self._into, self._file = into, file
+        self._name = printable(file.name, 1000) if file else ""
+        self.faults = 0
+        self.reasons: list[str] = []
         # Each mark with its position, once.
         self.incomplete: dict[tuple[Incomplete, str], None] = {}
-        self.has_refusals = self.has_traces = False
-        self._has_metrics = self._is_damaged = False
+        self.has_refusals = self.has_traces = self._has_metrics = False
         # A program's output has other lines between its spans. In what a store wrote, they are damage.
         self._is_program_output = self._has_log_lines = self._is_from_store = False
         self._known_formats: set[str] = set()
@@ -110,27 +110,15 @@ class _Reader(ABC):
         self._unrecognised: list[tuple[str, str]] = []
         self._unrecognised_count = 0
 
-    @abstractmethod
-    def _fault(self, where: str, reason: str, number: int = 1) -> None: ...
-
-    @abstractmethod
-    def _warn(self, where: str, remark: str) -> None: ...
-
-    @abstractmethod
-    def _report_no_traces(self, reason: str, *, is_fault: bool) -> None: ...
-
-    @abstractmethod
-    def _note_traces(self, trace_ids: Iterable[bytes]) -> None: ...
-
-    def read_content(self, content: Content) -> None:
+    def read(self, content: Content) -> None:
         self._read_content(content)
         if content.failure:
-            self._fault("", content.failure)
+            self.fault("", content.failure)
         if self._has_metrics:
             self._warn("", "its metrics are passed over")
         if self.has_traces:
             self._report_unrecognised()
-        elif not (self.has_refusals or self._is_damaged or content.failure):
+        elif not self.faults:
             self._explain_no_traces(content.head)
 
     def _read_content(self, content: Content) -> None:
@@ -147,14 +135,16 @@ class _Reader(ABC):
         else:
             self._read_text(Documents(stream, encoding), encoding)
 
-    def _read_frames(self, found: Iterator[frames.Frame]) -> None:
+    def _read_frames(self, found: Iterator[tuple[int, bytes]]) -> None:
+        offset = 0
         try:
-            for offset, body in found:
+            for size, body in found:
                 with self._reporting(where := f": byte {offset}"):
                     self._add([otlp.read_body(decompressed(body))], where)
-        except frames.BrokenFraming as error:
-            self._is_damaged = True
-            self._fault(f": byte {error.offset}", str(error))
+                offset += size
+        except Undecodable as error:
+            # Nothing marks where the next message starts, so the file ends here.
+            self.fault(f": byte {offset}", str(error))
 
     def _read_text(self, documents: Documents, encoding: str) -> None:
         for found in documents:
@@ -164,8 +154,7 @@ class _Reader(ABC):
             elif found.known:
                 self._refuse_known(where, found.known)
             elif found.has_trace_data:
-                self._is_damaged = True
-                self._fault(where, found.reason)
+                self.fault(where, found.reason)
             else:
                 self._has_log_lines |= found.is_log
                 self._note_unrecognised(where, found.reason)
@@ -193,13 +182,13 @@ class _Reader(ABC):
             self._add(otlp.read(value), where)
         elif records.recognises(value):
             self.has_traces = True
-            records.spool_record(value, self._saved_records)
+            records.spool_record(value, self._into.saved_records)
         elif jaeger.recognises(value):
             self._is_from_store = True
             self._add(jaeger.read(value), where)
         elif zipkin.recognises(value):
             self.has_traces = self._is_from_store = True
-            self._note_traces([zipkin.spool_span(value, self._fragments)])
+            self._note_traces([zipkin.spool_span(value, self._into.fragments)])
         elif jaeger_protobuf.recognises(value):
             self._add(jaeger_protobuf.read(value), where)
         elif console.recognises(value):
@@ -216,7 +205,7 @@ class _Reader(ABC):
 
     def _unwrap(self, value: dict[str, Any], where: str) -> list[Any]:
         if (contents := elasticsearch.contents(value)) is not None:
-            self._hits.add(value)
+            self._into.hits.add(value)
             self._add(elasticsearch.marks(value), where)
             return contents
         wrapped = [value[key] for key in _WRAPPERS if type(value.get(key)) in (list, dict)]
@@ -249,13 +238,13 @@ class _Reader(ABC):
                 self.incomplete[result, where] = None
                 continue
             if isinstance(result, Undecodable):
-                self._fault(where, str(result))
+                self.fault(where, str(result))
                 continue
             if result.signal is TRACES and result.unaddressed:
-                self._fault(where, f"spans with no valid trace and span id: {result.unaddressed}")
+                self.fault(where, f"spans with no valid trace and span id: {result.unaddressed}")
             self._add(marks.of_request(result), where)
             self._note_traces(result.by_trace)
-            self._take(result)
+            self._into.take(result)
 
     @contextmanager
     def _reporting(self, where: str) -> Iterator[None]:
@@ -264,8 +253,7 @@ class _Reader(ABC):
         except otlp.MetricsOnly:
             self._has_metrics = True
         except Undecodable as error:
-            self._is_damaged = True
-            self._fault(where, str(error))
+            self.fault(where, str(error))
 
     def _note_unrecognised(self, where: str, reason: str) -> None:
         self._unrecognised_count += 1
@@ -280,25 +268,26 @@ class _Reader(ABC):
             self._warn(where, "other output, here and wherever else it is between spans, is passed over")
             return
         for where, reason in self._unrecognised:
-            self._fault(where, reason)
+            self.fault(where, reason)
         if unlisted := self._unrecognised_count - len(self._unrecognised):
-            self._fault(where, f"{unlisted} more places after this one hold no trace data", unlisted)
+            self.fault(where, f"{unlisted} more places after this one hold no trace data", unlisted)
 
     def _explain_no_traces(self, head: bytes) -> None:
         """A folder may hold unrelated files. An empty file or an error page is a download that failed."""
         text = head.decode(json.detect_encoding(head), errors="replace")
+        is_in_folder = self._file and not self._file.is_named
         if not text.strip():
-            self._report_no_traces("it is empty, and so holds no spans or records", is_fault=True)
+            self._refuse("", "it is empty, and so holds no spans or records")
         elif said := refused.error_page(text):
             self._refuse("", f"an error message or a web page, not traces: {said}")
-        elif not self._unrecognised:
-            self._report_no_traces("it holds no spans or records", is_fault=self._is_named)
-        elif self._is_named:
+        elif self._unrecognised:
             where, reason = self._unrecognised[0]
-            self._refuse(where, f"not a trace file: {reason}")
-        else:
-            where, reason = self._unrecognised[0]
-            self._warn(where, f"passed over, as not a trace file: {reason}")
+            if is_in_folder:
+                self._warn(where, f"passed over, as not a trace file: {reason}")
+            else:
+                self._refuse(where, f"not a trace file: {reason}")
+        elif self._file:
+            (self._warn if is_in_folder else self._refuse)("", "it holds no spans or records")
 
     def _refuse_known(self, where: str, known: refused.ForeignFormat) -> None:
         if known.name not in self._known_formats:
@@ -307,54 +296,19 @@ class _Reader(ABC):
 
     def _refuse(self, where: str, reason: str) -> None:
         self.has_refusals = True
-        self._fault(where, reason)
+        self.fault(where, reason)
 
-
-class _ReplyReader(_Reader):
-    def __init__(self, reply: ReadReply, fragments: Spool, saved_records: Spool) -> None:
-        super().__init__(
-            reply.requests.append, fragments, saved_records, elasticsearch.HitCount(), is_named=True
-        )
-        self._reply = reply
-
-    def _note_traces(self, trace_ids: Iterable[bytes]) -> None:
-        pass
-
-    def _fault(self, where: str, reason: str, number: int = 1) -> None:
-        self._reply.faults.append(reason)
-
-    def _warn(self, where: str, remark: str) -> None:
-        pass
-
-    def _report_no_traces(self, reason: str, *, is_fault: bool) -> None:
-        pass
-
-
-class _FileReader(_Reader):
-    def __init__(
-        self, source: InputFile, conversion: Conversion, fragments: Spool, hits: elasticsearch.HitCount
-    ) -> None:
-        super().__init__(conversion.add, fragments, conversion.saved_records, hits, is_named=source.is_named)
-        self._source, self._files = source, conversion.files
-        self.faults = 0
-
-    def _note_traces(self, trace_ids: Iterable[bytes]) -> None:
-        for trace_id in trace_ids:
-            self._files.add(trace_id.hex(), printable(self._source.name, 1000).encode())
-
-    def read(self, on_read: Callable[[int], None]) -> None:
-        try:
-            with opened(self._source, on_read) as content:
-                self.read_content(content)
-        except OSError as error:
-            self._fault("", error.strerror or str(error))
-
-    def _fault(self, where: str, reason: str, number: int = 1) -> None:
+    def fault(self, where: str, reason: str, number: int = 1) -> None:
         self.faults += number
-        logger.error("%s%s: %s", printable(self._source.name, 1000), where, printable(reason))
+        if self._file:
+            logger.error("%s%s: %s", self._name, where, printable(reason))
+        else:
+            self.reasons.append(reason)
 
     def _warn(self, where: str, remark: str) -> None:
-        logger.warning("%s%s: %s", printable(self._source.name, 1000), where, printable(remark))
+        if self._file:
+            logger.warning("%s%s: %s", self._name, where, printable(remark))
 
-    def _report_no_traces(self, reason: str, *, is_fault: bool) -> None:
-        (self._refuse if is_fault else self._warn)("", reason)
+    def _note_traces(self, trace_ids: Iterable[bytes]) -> None:
+        for trace_id in trace_ids if self._file else ():
+            self._into.files.add(trace_id.hex(), self._name.encode())

@@ -5,7 +5,7 @@ Trace and log requests have the same shape on the wire, so one descriptor serves
 
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, message_factory
 
 _Field = descriptor_pb2.FieldDescriptorProto
 
@@ -29,9 +29,7 @@ def _request_class() -> Any:
                 type_name=type_name and f".{type_name}",
                 label=_Field.LABEL_REPEATED if name != "schema_url" else _Field.LABEL_OPTIONAL,
             )
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Request"))
+    return message_factory.GetMessages([file])["Request"]
 
 
 Envelope = _request_class()

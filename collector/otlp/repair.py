@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, message_factory
 
 _Field = descriptor_pb2.FieldDescriptorProto
 
@@ -33,21 +33,14 @@ def _valid(text: bytes) -> bytes:
 
 @cache
 def _with_bytes_for_strings(descriptor: Any) -> Any:
-    pool = descriptor_pool.DescriptorPool()
-    _add_file(pool, descriptor.file, set())
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName(descriptor.full_name))
-
-
-def _add_file(pool: Any, file: Any, added: set[str]) -> None:
-    for dependency in file.dependencies:
-        if dependency.name not in added:
-            _add_file(pool, dependency, added)
-    copy = descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb)
-    messages = list(copy.message_type)
+    files = [descriptor.file]
+    for file in files:
+        files += file.dependencies
+    copies = [descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb) for file in files]
+    messages = [message for copy in copies for message in copy.message_type]
     for message in messages:
         messages += message.nested_type
         for field in message.field:
             if field.type == _Field.TYPE_STRING:
                 field.type = _Field.TYPE_BYTES
-    pool.Add(copy)
-    added.add(file.name)
+    return message_factory.GetMessages(copies)[descriptor.full_name]

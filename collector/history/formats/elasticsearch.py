@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from collector.history.formats.marks import Incomplete
 
@@ -31,30 +31,25 @@ def marks(document: dict[str, Any]) -> Iterator[Incomplete]:
         yield Incomplete(f"the search failed on {shards['failed']} of Elasticsearch's shards")
 
 
-class _Total(NamedTuple):
-    matched: int
-    # Elasticsearch stops counting at 10,000, unless asked to go on.
-    has_more: bool
-
-
 class HitCount:
     """A search gives a page of its matches. Its other pages, known by their total, may be in any file."""
 
     def __init__(self) -> None:
-        self._page_sizes: dict[_Total, list[int]] = defaultdict(list)
+        # By the total, and whether there are more: Elasticsearch stops counting at 10,000 by default.
+        self._page_sizes: dict[tuple[int, bool], list[int]] = defaultdict(list)
 
     def add(self, document: dict[str, Any]) -> None:
         if (hits := _hits(document)) is not None:
             total = document["hits"].get("total")
             total = total if type(total) is dict else {"value": total}
             if type(matched := total.get("value")) is int:
-                self._page_sizes[_Total(matched, total.get("relation") == "gte")].append(len(hits))
+                self._page_sizes[matched, total.get("relation") == "gte"].append(len(hits))
 
-    def marks(self) -> Iterator[Incomplete]:
+    def marks(self) -> Iterator[str]:
         for (matched, has_more), sizes in self._page_sizes.items():
             # With no exact total, only a short last page shows that the search came to its end.
             if sum(sizes) < matched or (has_more and min(sizes) == max(sizes)):
-                yield Incomplete(
+                yield (
                     f"an Elasticsearch search matched {matched:,}{' or more' if has_more else ''} documents, "
                     f"but the input has {sum(sizes):,}: save its other pages, or dump the index"
                 )

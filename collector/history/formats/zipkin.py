@@ -5,7 +5,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 
@@ -188,26 +188,15 @@ def _joined(first: _Endpoint | None, second: _Endpoint | None) -> _Endpoint:
     return _Endpoint(*(a or b for a, b in pairs))
 
 
-class _ParentScore(NamedTuple):
-    """Compared field by field, in this order."""
-
-    same_service: bool
-    same_host: bool
-    is_called_side: bool
-    nearness: float
-
-
 def _likeliest_parent(child: _Span, sides: list[_Span]) -> int:
     """A child belongs to the side on its own host, and in doubt to the called side."""
 
-    def score(rank: int) -> _ParentScore:
+    def score(rank: int) -> tuple[bool, bool, bool, float]:
         side = sides[rank]
         same_service = side.endpoint.service_name == child.endpoint.service_name
         start = side.timestamp or 0
         nearness = start if start <= (child.timestamp or 0) else -start
-        return _ParentScore(
-            same_service, side.endpoint.agrees_with(child.endpoint), bool(side.shared), nearness
-        )
+        return same_service, side.endpoint.agrees_with(child.endpoint), bool(side.shared), nearness
 
     return max(range(len(sides)), key=score)
 
@@ -232,9 +221,8 @@ def _item(span: _Span, span_id: bytes, parent_id: bytes) -> Item:
         fields["kind"] = KINDS[span.kind.lower()]
     local = span.endpoint.attributes("service.name", "net.host.ip", "net.host.ipv6", "net.host.port")
     remote = span.remote_endpoint or _NO_ENDPOINT
-    tags = remote.attributes("peer.service", "net.peer.ip", "net.peer.ipv6", "net.peer.port") | (
-        span.tags or {}
-    )
+    tags = remote.attributes("peer.service", "net.peer.ip", "net.peer.ipv6", "net.peer.port")
+    tags |= span.tags or {}
     # In Zipkin the tag itself means failure, and its value is the message.
     if "error" in tags and word_of(tags, "error") not in ("true", "false"):
         if tags.setdefault("otel.status_description", tags["error"]) != tags["error"]:

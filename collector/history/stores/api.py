@@ -26,10 +26,10 @@ class Window(NamedTuple):
 
 @dataclass
 class Page:
-    """The reply to a search."""
+    """The reply to a search, or to a fetch of whole traces."""
 
     traces: Listing = field(default_factory=Listing)
-    # Why it may lack traces, whatever their number.
+    # Why it may lack traces or spans, whatever their number.
     cut: str = ""
     # The reply itself, where it has the traces' spans.
     body: bytes = b""
@@ -46,15 +46,6 @@ class Page:
         return max(traces / LIMIT, min(spans / _SPANS_A_REPLY, traces / _FEW_TRACES))
 
 
-class Fetched(NamedTuple):
-    """Whole traces."""
-
-    body: bytes
-    traces: Listing
-    # Why they may lack spans, where the body itself does not say.
-    cut: str = ""
-
-
 class StoreApi(ABC):
     # The finest time that a search can name, and the widest window worth asking for.
     UNIT: ClassVar[int]
@@ -62,14 +53,14 @@ class StoreApi(ABC):
     # How long before now a search silently ends.
     BLIND_FOR: ClassVar[int] = 0
     PING: ClassVar[str]
+    # Whether one request can fetch several traces.
+    fetches_several = False
+    # How far back it searches, where it is known to keep traces for longer than that.
+    reach: int | None = None
 
     def __init__(self, client: StoreClient) -> None:
         self.client = client
         self.name = client.name
-        # Whether one request can fetch several traces.
-        self.fetches_several = True
-        # How far back it searches, where it is known to keep traces for longer than that.
-        self.reach: int | None = None
 
     def connect(self, services: Sequence[str]) -> Sequence[str]:
         """The services to search one by one. An empty name stands for all."""
@@ -83,10 +74,10 @@ class StoreApi(ABC):
     def read_page(self, response: Response) -> Page: ...
 
     @abstractmethod
-    def fetch(self, trace: Listed) -> Fetched:
+    def fetch(self, trace: Listed) -> Page:
         """By id, since a search may give only a part of a trace."""
 
-    def fetch_together(self, trace_ids: Sequence[str]) -> Fetched | None:
+    def fetch_together(self, trace_ids: Sequence[str]) -> Page | None:
         """Several traces in one request; None where they have to be fetched one by one."""
         if not self.fetches_several:
             return None
@@ -99,5 +90,5 @@ class StoreApi(ABC):
         is_whole = fetched and not fetched.cut and fetched.traces.keys() == Listing.keys_of(trace_ids)
         return fetched if is_whole else None
 
-    def _fetch_batch(self, trace_ids: Sequence[str]) -> Fetched | None:
+    def _fetch_batch(self, trace_ids: Sequence[str]) -> Page | None:
         return None

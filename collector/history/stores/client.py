@@ -40,11 +40,10 @@ class Unavailable(BridgeError):
 class Failed(Exception):
     """This request gets no good reply, though others may."""
 
-    def __init__(self, message: str, status: int = 0, retry_after: float = 0.0) -> None:
+    def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         # 0 where there was no reply.
         self.status = status
-        self.retry_after = retry_after
 
     @property
     def is_refusal(self) -> bool:
@@ -59,6 +58,7 @@ class Failed(Exception):
 
 class Response(NamedTuple):
     status: int
+    headers: httpx.Headers
     body: bytes
 
     def ok(self) -> bytes:
@@ -130,11 +130,11 @@ class StoreClient:
                     raise Unavailable(self.name, f"gave up: {failure}") from None
 
     def get_once(self, path: str, query: Query, parse: Callable[[Response], Parsed]) -> Parsed:
-        response, headers = self.request(path, query)
+        response = self.request(path, query)
         try:
             parsed = parse(response)
         except (ValueError, RecursionError, msgspec.DecodeError):
-            raise self._failure(response, headers) from None
+            raise self._failure(response) from None
         self._outage, self._has_answered = None, True
         if response.status == 200:
             self._last_good = path, query
@@ -153,15 +153,15 @@ class StoreClient:
 
     def _answers_others(self) -> bool:
         try:
-            response, headers = self.request(*self._last_good)
+            response = self.request(*self._last_good)
         except Failed:
             return False
-        if response.status != 200 and self._failure(response, headers).is_overload:
+        if response.status != 200 and self._failure(response).is_overload:
             return False
         self._outage = None
         return True
 
-    def request(self, path: str, query: Query) -> tuple[Response, httpx.Headers]:
+    def request(self, path: str, query: Query) -> Response:
         if self._closed.wait(max(self._not_before - time.monotonic(), 0)):
             raise Unavailable(self.name, "stopped")
         body, deadline = bytearray(), time.monotonic() + _REPLY_SECONDS
@@ -178,10 +178,10 @@ class StoreClient:
             raise Failed(f"cannot connect: {self.redact(error)}") from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             raise Failed(f"{type(error).__name__}: {self.redact(error)}") from None
-        return Response(reply.status_code, bytes(body)), reply.headers
+        return Response(reply.status_code, reply.headers, bytes(body))
 
-    def _failure(self, response: Response, headers: httpx.Headers) -> Failed:
-        status, body = response.status, response.body.strip()
+    def _failure(self, response: Response) -> Failed:
+        status, headers, body = response.status, response.headers, response.body.strip()
         if 300 <= status < 400:
             location = re.sub(r"(?<=//)[^/]*@|[?#].*", "", headers.get("location", ""))
             detail = f"a redirect to {self.redact(location)}, which is not followed"
@@ -190,8 +190,8 @@ class StoreClient:
         message = f"it answered {status} with {detail or 'nothing'}"
         if status in (401, 403, 407):
             raise Unavailable(self.name, f"{message}; check source-headers")
-        failure = Failed(message, status, retry_after_seconds(headers.get("retry-after", ""), time.time()))
+        retry_after = retry_after_seconds(headers.get("retry-after", ""), time.time())
         # What a busy store asks of one request holds for all.
-        pause = max(failure.retry_after, FIRST_PAUSE_SECONDS if status in (429, 503) else 0)
+        pause = max(retry_after, FIRST_PAUSE_SECONDS if status in (429, 503) else 0)
         self._not_before = max(self._not_before, time.monotonic() + pause)
-        return failure
+        return Failed(message, status)

@@ -3,13 +3,15 @@
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
 import msgspec
 
 from collector.history.selection import SECOND, format_time
-from collector.history.stores.api import Fetched, Page, StoreApi, Window
+from collector.history.stores.api import Page, StoreApi, Window
 from collector.history.stores.client import Failed, Query, Response, Unavailable
 from collector.history.stores.listings import Listed, Listing, OtlpTraces, whole
 from otel_bridge.log import logger, printable
@@ -22,7 +24,7 @@ class _Services(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class _OlderServices(msgspec.Struct):
-    data: list[str] | None
+    services: list[str] | None = msgspec.field(name="data")
 
 
 class _Envelope(msgspec.Struct):
@@ -65,13 +67,13 @@ class Jaeger(StoreApi):
         return services or sorted(set(filter(None, known)))
 
     def _choose_api(self) -> list[str]:
-        known = self.client.get("/api/v3/services", {}, _services)
+        known = self.client.get("/api/v3/services", {}, partial(_services, _Services))
         if known:
             request = self.search_request(known[0], Window(SECOND, 2 * SECOND), 1)
             self._is_early_v3 = self.client.get(*request, _is_blank)
         if known is None or self._is_early_v3:
             # Early v3 also loses tags and references on the way to OTLP.
-            older = self.client.get("/api/services", {}, _older_services)
+            older = self.client.get("/api/services", {}, partial(_services, _OlderServices))
             self._is_v3, known = older is None, known if older is None else older
         if known is None:
             raise Unavailable(self.name, "it has neither of Jaeger's query APIs; give the UI's URL")
@@ -93,34 +95,30 @@ class Jaeger(StoreApi):
             "query.raw_traces": "true",
         }
 
-    def read_page(self, response: Response) -> Page:
-        body, traces, cut = self._read(response)
-        return Page(traces, cut, body)
-
-    def fetch(self, trace: Listed) -> Fetched:
+    def fetch(self, trace: Listed) -> Page:
         # Older releases adjust traces on one route only, and every run must get the same spans.
         if fetched := self.fetch_together([trace.written_id]):
             return fetched
         path = f"/api{'/v3' if self._is_v3 else ''}/traces/{quote(trace.written_id, safe='')}"
         # A raw trace is neither cut nor moved in time. But only Jaeger can part spans that share an id.
-        fetched = self.client.get(path, {"raw_traces" if self._is_v3 else "raw": "true"}, self._read)
+        fetched = self.client.get(path, {"raw_traces" if self._is_v3 else "raw": "true"}, self.read_page)
         if fetched.traces.repeats_a_span_id:
-            fetched = self.client.get(path, {}, self._read)
+            fetched = self.client.get(path, {}, self.read_page)
         # The reader finds the older API's errors in the body.
-        return fetched._replace(cut="")
+        return replace(fetched, cut="")
 
-    def _fetch_batch(self, trace_ids: Sequence[str]) -> Fetched | None:
-        fetched = self.client.get_once("/api/traces", {"traceID": list(trace_ids), "raw": "true"}, self._read)
-        return None if fetched.traces.repeats_a_span_id else fetched
+    def _fetch_batch(self, trace_ids: Sequence[str]) -> Page | None:
+        page = self.client.get_once("/api/traces", {"traceID": trace_ids, "raw": "true"}, self.read_page)
+        return None if page.traces.repeats_a_span_id else page
 
-    def _read(self, response: Response) -> Fetched:
+    def read_page(self, response: Response) -> Page:
         listing = Listing()
         if response.status in (404, 500) and _NOT_FOUND.search(response.body):
-            return Fetched(b"", listing)
+            return Page()
         if self._is_v3:
             for envelope in [] if self._is_early_v3 and _is_blank(response) else _envelopes(response.ok()):
                 envelope.result.add_to(listing)
-            return Fetched(response.body, listing)
+            return Page(listing, body=response.body)
         reply = msgspec.json.decode(response.ok(), type=_OlderReply)
         if reply.errors and not reply.data:
             raise ValueError("only errors")
@@ -129,7 +127,7 @@ class Jaeger(StoreApi):
                 start = whole(span.start_time) * 1000
                 listing.add(trace.trace_id, span.span_id, start, start + whole(span.duration) * 1000)
         cut = f"Jaeger answered with errors: {json.dumps(reply.errors)}" if reply.errors else ""
-        return Fetched(response.body, listing, cut)
+        return Page(listing, cut, response.body)
 
 
 def _envelopes(body: bytes) -> list[_Envelope]:
@@ -148,19 +146,9 @@ def _is_blank(response: Response) -> bool:
     return response.status == 200 and not response.body.strip()
 
 
-def _lacks_route(response: Response) -> bool:
-    """Jaeger serves its UI for a path that it does not know."""
+def _services(shape: type[_Services | _OlderServices], response: Response) -> list[str] | None:
+    """None if Jaeger lacks the route. It serves its UI for a path that it does not know."""
     is_page = response.status == 200 and response.body.lstrip().startswith(b"<")
-    return is_page or response.status in (400, 404, 405, 501)
-
-
-def _services(response: Response) -> list[str] | None:
-    if _lacks_route(response):
+    if is_page or response.status in (400, 404, 405, 501):
         return None
-    return msgspec.json.decode(response.ok(), type=_Services).services or []
-
-
-def _older_services(response: Response) -> list[str] | None:
-    if _lacks_route(response):
-        return None
-    return msgspec.json.decode(response.ok(), type=_OlderServices).data or []
+    return msgspec.json.decode(response.ok(), type=shape).services or []

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import msgspec
 
 from collector.history.selection import SECOND
-from collector.history.stores.api import Fetched, Page, StoreApi, Window
+from collector.history.stores.api import Page, StoreApi, Window
 from collector.history.stores.client import Query, Response
 from collector.history.stores.listings import Listed, Listing, OtlpTraces, whole
 from otel_bridge.log import logger
@@ -48,7 +48,6 @@ class Tempo(StoreApi):
     _routes: tuple[str, ...] = ("/api/v2/traces/", "/api/traces/")
 
     def connect(self, services: Sequence[str]) -> Sequence[str]:
-        self.fetches_several = False
         logger.info(
             "%s: by default Tempo cuts attributes at 2,048 bytes as it stores them, with no mark", self.name
         )
@@ -73,7 +72,7 @@ class Tempo(StoreApi):
         cut = f"Tempo completed {done} of its {jobs} search jobs" if done < jobs else ""
         return Page(traces, cut)
 
-    def fetch(self, trace: Listed) -> Fetched:
+    def fetch(self, trace: Listed) -> Page:
         # Without times it reads every block. Pruning would merge similar leaf spans, such as retries.
         times = {
             "start": max(trace.start // SECOND - _MARGIN_SECONDS, 1),
@@ -85,12 +84,12 @@ class Tempo(StoreApi):
             if fetched := self.client.get(route + quote(trace.written_id, safe=""), query, _one):
                 self._routes = (route,)
                 return fetched
-        return Fetched(b"", Listing())
+        return Page()
 
 
-def _one(response: Response) -> Fetched | None:
+def _one(response: Response) -> Page | None:
     if response.status == 404:
         return None
     found = msgspec.json.decode(response.ok(), type=_Trace)
     cut = "Tempo answered 206, for a partial trace" if response.status == 206 else ""
-    return Fetched(response.body, (found.trace or found).add_to(Listing()), cut)
+    return Page((found.trace or found).add_to(Listing()), cut, response.body)

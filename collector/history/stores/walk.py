@@ -11,7 +11,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from collector.history.formats.zipkin import FragmentCounters
 from collector.history.reading import read_reply
 from collector.history.selection import SECOND, Selection, format_time, parse_time
-from collector.history.stores.api import Fetched, StoreApi, Window
+from collector.history.stores.api import Page, StoreApi, Window
 from collector.history.stores.client import MAX_IN_FLIGHT, Failed, Unavailable
 from collector.history.stores.listings import Listed, Listing
 from collector.history.stores.windows import Cursor, Limits, Searched
@@ -34,7 +34,7 @@ _NOT_FOUND_BY_ID = (
 )
 
 # A store, the ids that it was asked for, and what it gave.
-Answer = tuple[StoreApi, list[str], Fetched | Failed]
+Answer = tuple[StoreApi, list[str], Page | Failed]
 
 
 class Doubt(msgspec.Struct):
@@ -244,7 +244,7 @@ class Walk:
         self._batch.size += size
         return True
 
-    def _read_body(self, api: StoreApi, fetched: Fetched) -> list[str]:
+    def _read_body(self, api: StoreApi, fetched: Page) -> list[str]:
         """Returns the doubts that name no trace."""
         if not fetched.body:
             return []
@@ -282,7 +282,7 @@ def _by_trace(reply: bytes) -> dict[str, list[Group]]:
     return traces
 
 
-def _fetch_one(api: StoreApi, trace: Listed) -> Fetched | Failed:
+def _fetch_one(api: StoreApi, trace: Listed) -> Page | Failed:
     try:
         return api.fetch(trace)
     except Failed as failure:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import msgspec
 
 from collector.history.selection import SECOND
-from collector.history.stores.api import Fetched, Page, StoreApi, Window
+from collector.history.stores.api import Page, StoreApi, Window
 from collector.history.stores.client import Failed, Query, Response
 from collector.history.stores.listings import Listed, Listing, whole
 
@@ -28,10 +28,11 @@ class Zipkin(StoreApi):
     UNIT = SECOND // 1000
     WIDEST = 30 * 86400 * SECOND
     PING = "/api/v2/services"
+    fetches_several = True
 
     def connect(self, services: Sequence[str]) -> Sequence[str]:
         with suppress(Failed):  # The searches will meet that fault.
-            if b"CassandraStorage" in self.client.request("/health", {})[0].body:
+            if b"CassandraStorage" in self.client.request("/health", {}).body:
                 self.reach = _CASSANDRA_REACH
         return super().connect(services)
 
@@ -40,32 +41,26 @@ class Zipkin(StoreApi):
         return "/api/v2/traces", query | ({"serviceName": service.lower()} if service else {})
 
     def read_page(self, response: Response) -> Page:
-        body, traces, cut = _several(response)
-        return Page(traces, cut, body)
+        traces = msgspec.json.decode(response.ok(), type=list[list[_Span]])
+        return _page(response.body, (span for trace in traces for span in trace))
 
-    def fetch(self, trace: Listed) -> Fetched:
+    def fetch(self, trace: Listed) -> Page:
         return self.client.get(f"/api/v2/trace/{quote(trace.written_id, safe='')}", {}, _one)
 
-    def _fetch_batch(self, trace_ids: Sequence[str]) -> Fetched:
-        return self.client.get_once("/api/v2/traceMany", {"traceIds": ",".join(trace_ids)}, _several)
+    def _fetch_batch(self, trace_ids: Sequence[str]) -> Page:
+        return self.client.get_once("/api/v2/traceMany", {"traceIds": ",".join(trace_ids)}, self.read_page)
 
 
-def _one(response: Response) -> Fetched:
+def _one(response: Response) -> Page:
     if response.status == 404:
-        return Fetched(b"", Listing())
-    return _fetched(response.body, msgspec.json.decode(response.ok(), type=list[_Span]))
+        return Page()
+    return _page(response.body, msgspec.json.decode(response.ok(), type=list[_Span]))
 
 
-def _several(response: Response) -> Fetched:
-    traces = msgspec.json.decode(response.ok(), type=list[list[_Span]])
-    return _fetched(response.body, (span for trace in traces for span in trace))
-
-
-def _fetched(body: bytes, spans: Iterable[_Span]) -> Fetched:
+def _page(body: bytes, spans: Iterable[_Span]) -> Page:
     listing = Listing()
     for span in spans:
         start = whole(span.timestamp) * 1000
         listing.add(span.trace_id, span.id, start, start + whole(span.duration) * 1000)
-    if len(listing.span_starts) == _ELASTICSEARCH_SPANS:
-        return Fetched(body, listing, "the reply has 10,000 spans, where Zipkin on Elasticsearch cuts it off")
-    return Fetched(body, listing)
+    cut = "the reply has 10,000 spans, where Zipkin on Elasticsearch cuts it off"
+    return Page(listing, cut if len(listing.span_starts) == _ELASTICSEARCH_SPANS else "", body)
