@@ -1,6 +1,8 @@
 """The `otel-bridge` program. Each command is a module with `SUMMARY`, `SETTINGS` and `run`."""
 
+import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -26,6 +28,10 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Each command sets its own.
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         command, given = parse(COMMANDS, arguments)
         start_logging(given.settings(LogSettings))
@@ -39,3 +45,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (BridgeError, *STORAGE_ERRORS) as error:
         print(f"otel-bridge: {printable(str(error), 2000)}", file=sys.stderr)
         return 2 if isinstance(error, SettingError) else 1
+    finally:
+        signal.signal(signal.SIGTERM, on_sigterm)

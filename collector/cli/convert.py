@@ -10,8 +10,7 @@ add_operands = file_run.add_operands
 
 
 def run(given: Given) -> int:
-    succeeded = file_run.run_over(file_run.Input(given), _write, prints=True)
-    return 0 if succeeded else 1
+    return 0 if file_run.FileRun(given, prints=True).pass_on(_write) else 1
 
 
 def _write(entries: list[OutboxEntry]) -> None:

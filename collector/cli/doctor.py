@@ -1,6 +1,5 @@
 from contextlib import closing
 
-from collector.cli.display.terminal import escape_what_stdout_cannot_show
 from collector.cli.flags import Given
 from collector.cli.tenant_settings import TenantChoice, require_own_topics
 from collector.doctor.examination import FAILED, examine
@@ -22,7 +21,6 @@ def run(given: Given) -> int:
         require_own_topics({name: each.settings(KafkaSettings) for name, each in tenants.items()})
         if not options[TOP].delivery.endpoint:
             del options[TOP]  # The collector runs the local server for it.
-    escape_what_stdout_cannot_show()
     for name, backend in backends_of(options).items():
         if len(tenants) > 1:
             print(f"tenant {name}" if name else "top level")

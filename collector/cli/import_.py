@@ -17,7 +17,7 @@ add_operands = file_run.add_operands
 
 def run(given: Given) -> int:
     given = next(iter(given.chosen_tenants().values()))
-    source, delivery = file_run.Input(given), given.settings(DeliverySettings)
+    source, delivery = file_run.FileRun(given), given.settings(DeliverySettings)
     directory = given.directory
     keeper = RejectionKeeper(directory, given.settings(StoreSettings).max_disk)
     sender = GuardedSender(delivery, given.settings(ImportSettings), keeper.keep)
@@ -32,7 +32,4 @@ def run(given: Given) -> int:
         stack.enter_context(closing(keeper))
         stack.enter_context(closing(sender))
         sender.warn_if_unreachable()
-        succeeded = file_run.run_over(
-            source, sender.send, prints=False, finish=sender.finish, checkpoint=checkpoint
-        )
-    return 0 if succeeded else 1
+        return 0 if source.pass_on(sender.send, sender.finish, checkpoint) else 1

@@ -3,8 +3,10 @@
 import json
 import logging
 import os
+import sys
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import TextIO
 
 from otel_bridge.configuration import one_of, setting
 from otel_bridge.log import logger, tenant_in_log
@@ -40,8 +42,14 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps(entry)
 
 
+class _Handler(logging.StreamHandler[TextIO]):
+    def emit(self, record: logging.LogRecord) -> None:
+        self.stream = sys.stderr  # Under a progress bar it is rich's stand-in, which prints above the bar.
+        super().emit(record)
+
+
 def start_logging(settings: LogSettings) -> None:
-    handler = logging.StreamHandler()
+    handler = _Handler()
     handler.setFormatter(_JsonFormatter() if settings.log_format == "json" else _TextFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)

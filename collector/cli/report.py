@@ -10,7 +10,6 @@ import msgspec
 
 from collector.cli import file_run
 from collector.cli.display.outline import outlines_of
-from collector.cli.display.terminal import escape_what_stdout_cannot_show
 from collector.cli.flags import Given
 from collector.report import summing, works
 from collector.report.comparing import changes, read_baseline
@@ -18,10 +17,10 @@ from collector.report.findings import EXAMPLES
 from collector.report.graphs import CountedGraph, slots_needed
 from collector.report.prices import PriceSettings
 from collector.storage.spool import Spool
-from otel_bridge.assembly.outbox_entries import OutboxEntry, lines_of
+from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.configuration import existing_file, one_of, setting
 from otel_bridge.errors import SettingError
-from otel_bridge.log import logger, printable
+from otel_bridge.log import logger
 from otel_bridge.records.kinds import Step
 from otel_bridge.statistics.sums import FINDINGS, Example, Subject, Sums
 
@@ -58,7 +57,7 @@ def run(given: Given) -> int:
     baseline = read_baseline(settings.baseline) if settings.baseline else None
     with closing(Spool()) as pieces:
         counting = _Counting(given.settings(PriceSettings), pieces)
-        succeeded = file_run.run_over(file_run.Input(given), counting.take, prints=False)
+        succeeded = file_run.FileRun(given).pass_on(counting.take)
         report = counting.finish(settings.sort)
     found = {finding["kind"] for finding in report["findings"]}
     if baseline:
@@ -67,7 +66,6 @@ def run(given: Given) -> int:
     if given.arguments.json:
         print(json.dumps(report, indent=2), flush=True)
     elif report["operations"]:
-        escape_what_stdout_cannot_show()
         print_report(report)
     if failing := sorted(found.intersection(settings.fail_on)):
         logger.error("failing on: %s", ", ".join(failing))
@@ -82,12 +80,8 @@ class _Counting:
         self.faults = 0
 
     def take(self, entries: list[OutboxEntry]) -> None:
-        outlines, faults = outlines_of(lines_of(entries))
-        for fault in faults:
-            self.faults += 1
-            logger.error(
-                "a record of %s is not counted: %s", printable(entries[0].graph_id), printable(fault)
-            )
+        outlines, faults = outlines_of(entries, "counted")
+        self.faults += faults
         for outline in outlines:
             opening = outline.opening
             graph = CountedGraph(outline.id, opening.tags if opening else {}, outline.zero_ms, [])

@@ -32,9 +32,6 @@ def run(given: Given) -> int:
             left.append(name)
 
     # A container's first process gets no signal that it has no handler for.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        for_each(tenants, send)
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for_each(tenants, send)
     return 1 if left else 0

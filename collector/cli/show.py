@@ -1,7 +1,6 @@
 from dataclasses import dataclass
 
 from collector.cli import file_run
-from collector.cli.display.terminal import escape_what_stdout_cannot_show
 from collector.cli.flags import Given
 from otel_bridge.configuration import setting, switch
 
@@ -21,14 +20,6 @@ def run(given: Given) -> int:
     # It loads rich, which the other commands can do without.
     from collector.cli.display.drawing import Drawing
 
-    source = file_run.Input(given)
-    escape_what_stdout_cannot_show()
+    source = file_run.FileRun(given, prints=True, explains=given.settings(ShowSettings).why)
     drawing = Drawing()
-    succeeded = file_run.run_over(
-        source,
-        drawing.draw,
-        prints=True,
-        explains=given.settings(ShowSettings).why,
-        finish=lambda: not drawing.faults,
-    )
-    return 0 if succeeded else 1
+    return 0 if source.pass_on(drawing.draw, lambda: not drawing.faults) else 1

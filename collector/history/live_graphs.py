@@ -12,7 +12,7 @@ from itertools import groupby
 
 import msgspec
 
-from collector.history.sending import ImportSettings, Keep, Sender, TallyingOutbox
+from collector.history.sending import MAX_BACKLOG_BYTES, ImportSettings, Keep, Sender, TallyingOutbox
 from collector.history.summary import LogWithoutTallies, log_incomplete
 from collector.threads import map_in_threads
 from collector.wording import counted
@@ -100,17 +100,13 @@ class _StagedOutbox(TallyingOutbox):
         self.graphs: dict[str, _Graph] = {}
         # Graphs that wait for the backend to be asked what it has of them.
         self.in_doubt: deque[_Graph] = deque()
-        self._graph_bytes = 0
+        self.graph_bytes = 0
         self._stages_lock = threading.Lock()
-
-    @property
-    def backlog(self) -> int:
-        return self._graph_bytes
 
     def begin(self, graph: _Graph) -> None:
         with self._stages_lock:
             self.graphs[graph.id] = graph
-            self._graph_bytes += graph.size
+            self.graph_bytes += graph.size
             graph.tally.unfinished += 1
             self._advance(graph)
 
@@ -167,7 +163,7 @@ class _StagedOutbox(TallyingOutbox):
 
     def _end(self, graph: _Graph) -> None:
         del self.graphs[graph.id]
-        self._graph_bytes -= graph.size
+        self.graph_bytes -= graph.size
         graph.tally.unfinished -= 1
 
 
@@ -192,7 +188,7 @@ class GuardedSender(Sender):
         self._readers = delivery.max_in_flight
 
     def send(self, entries: list[OutboxEntry]) -> None:
-        self._wait_for_room()
+        self._wait_until(lambda: self._staged.graph_bytes < MAX_BACKLOG_BYTES)
         if self._is_first:
             self._is_first, status = False, self._status()
             self.total.began_ms = self.total.began_ms or (int(status.now * 1000) if status else 0)

@@ -37,10 +37,6 @@ class TallyingOutbox(MemoryOutbox):
         self.reasons: Counter[str] = Counter()
         self.first_graphs: dict[str, str] = {}
 
-    @property
-    def backlog(self) -> int:
-        return self.weight
-
     def acknowledge(self, batch: Sequence[EntryInfo], verdict: Verdict) -> None:
         self._keep_rejected(verdict.to_keep())
         graph_ids = {info.id: info.graph_id for info in batch}
@@ -110,7 +106,7 @@ class Sender:
             logger.warning("%s is not ready: %s", self._backend.name, failure)
 
     def send(self, entries: list[OutboxEntry]) -> None:
-        self._wait_for_room()
+        self._wait_until(lambda: self._outbox.weight < MAX_BACKLOG_BYTES)
         self._outbox.add(entries)
         self._dispatcher.wake()
 
@@ -132,9 +128,6 @@ class Sender:
             logger.error("%s rejected, first in graph %s: %s", counted(number, "record"), graph_id, reason)
         if unnamed := self._outbox.counters.rejected - self._outbox.reasons.total():
             logger.error("%s rejected, which the backend did not name", counted(unnamed, "record"))
-
-    def _wait_for_room(self) -> None:
-        self._wait_until(lambda: self._outbox.backlog < MAX_BACKLOG_BYTES)
 
     def _wait_until(self, done: Callable[[], bool]) -> None:
         if failure := self._dispatcher.wait_patiently(done, self._give_up_after):

@@ -160,10 +160,10 @@ def _id(written: Any, digits: int) -> bytes:
     if type(written) is str and _HEX.fullmatch(written):
         padded = written.zfill(digits)
         return b"" if len(padded) % 2 else bytes.fromhex(padded)
-    return _from_base64(written) or b""
+    return from_base64(written) or b""
 
 
-def _from_base64(written: Any) -> bytes | None:
+def from_base64(written: Any) -> bytes | None:
     try:
         bare = written.rstrip("=")
         return base64.b64decode(bare + "=" * (-len(bare) % 4), altchars=b"-_", validate=True)
@@ -196,7 +196,7 @@ def any_value(written: Any, depth: int = 0) -> dict[str, Any]:
         # JavaScript and Go write a whole double below 1e21 as bare digits.
         if kind == "double" and type(value) in (int, str) and _DOUBLE.fullmatch(str(value)):
             return {"double_value": float(str(value))}
-        if kind == "bytes" and (decoded := _from_base64(value)) is not None:
+        if kind == "bytes" and (decoded := from_base64(value)) is not None:
             return {"bytes_value": decoded}
         if (
             kind in ("array", "kvlist")

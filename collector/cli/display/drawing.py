@@ -11,9 +11,8 @@ from collector.cli.display.hints import hint_of
 from collector.cli.display.outline import Branch, Outline, outlines_of
 from collector.cli.display.terminal import shown
 from collector.wording import counted, duration
-from otel_bridge.assembly.outbox_entries import OutboxEntry, lines_of
+from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.assembly.tree import MISSING_NAME
-from otel_bridge.log import logger, printable
 from otel_bridge.records.kinds import Step
 from otel_bridge.retries.matching import WHY
 
@@ -44,10 +43,8 @@ class Drawing:
         self.faults = 0
 
     def draw(self, entries: list[OutboxEntry]) -> None:
-        outlines, faults = outlines_of(lines_of(entries))
-        for fault in faults:
-            self.faults += 1
-            logger.error("a record of %s is not drawn: %s", printable(entries[0].graph_id), printable(fault))
+        outlines, faults = outlines_of(entries, "drawn")
+        self.faults += faults
         for outline in outlines:
             segments = [*_line("", _heading(outline)), *self._tree(outline), Segment.line()]
             self._console.print(Segments(segments), crop=False)

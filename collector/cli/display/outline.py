@@ -4,6 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from otel_bridge.assembly.outbox_entries import OutboxEntry, lines_of
+from otel_bridge.log import logger, printable
 from otel_bridge.records.canonical import parse
 from otel_bridge.records.kinds import (
     Record,
@@ -84,16 +86,19 @@ def _running_at(time_us: int, attempts: list[Branch]) -> Branch:
     return next((node for node in reversed(attempts) if node.record.started_us <= time_us), attempts[0])
 
 
-def outlines_of(lines: bytes) -> tuple[list[Outline], list[str]]:
-    """The graphs, and what is wrong with each record that fits in none."""
+def outlines_of(entries: list[OutboxEntry], use: str) -> tuple[list[Outline], int]:
+    """The graphs, and the number of records that fit in none. Each is logged as not put to `use`."""
     outlines: dict[str, Outline] = {}
-    faults = []
-    for line in lines.splitlines():
+    faults = 0
+    for line in lines_of(entries).splitlines():
         try:
             record = read_record(line)
             if record.trace_id not in outlines:
                 outlines[record.trace_id] = Outline(record.trace_id)
             outlines[record.trace_id].add(record)
         except (ValueError, RecursionError) as error:
-            faults.append(str(error))
+            faults += 1
+            logger.error(
+                "a record of %s is not %s: %s", printable(entries[0].graph_id), use, printable(str(error))
+            )
     return list(outlines.values()), faults

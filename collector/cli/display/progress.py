@@ -1,6 +1,5 @@
 """A progress bar on standard error, when that is a terminal."""
 
-import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from contextlib import contextmanager
 @contextmanager
 def progress_bar(
     description: str, total: int | None, *, wanted: bool = True
-) -> Iterator[Callable[[int], None]]:
+) -> Iterator[Callable[[float], None]]:
     """Gives a function that moves the bar on. With no `total` it only shows that work goes on."""
     if not (wanted and sys.stderr.isatty()):
         yield lambda _: None
@@ -17,15 +16,7 @@ def progress_bar(
     from rich.console import Console
     from rich.progress import Progress
 
-    handlers = [each for each in logging.getLogger().handlers if type(each) is logging.StreamHandler]
     console = Console(stderr=True, soft_wrap=True)
     with Progress(console=console, transient=True, redirect_stdout=False) as progress:
         task = progress.add_task(description, total=total)
-        # `sys.stderr` is now rich's stand-in, which prints the log above the bar.
-        streams = [handler.setStream(sys.stderr) for handler in handlers]
-        try:
-            yield lambda amount: progress.advance(task, amount)
-        finally:
-            for handler, stream in zip(handlers, streams, strict=True):
-                if stream:
-                    handler.setStream(stream)
+        yield lambda amount: progress.advance(task, amount)

@@ -1,12 +1,4 @@
-import io
-import sys
-
 from otel_bridge.log import printable
-
-
-def escape_what_stdout_cannot_show() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def shown(text: str, limit: int = 80) -> str:

@@ -3,7 +3,6 @@
 It says what Jaeger's own JSON says in other words, so it is translated to that.
 """
 
-import base64
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +12,7 @@ import msgspec
 from collector.history.formats import jaeger
 from collector.history.formats.building import rfc3339, shaped
 from collector.history.formats.marks import Incomplete
+from collector.otlp.json_reading import from_base64
 from collector.otlp.requests import ParsedRequest, Undecodable
 
 # Indexed by their numbers. A writer may give either, and leaves the first out.
@@ -150,11 +150,9 @@ def _ids(holder: _Span | _Reference) -> dict[str, Any]:
 def _in_hex(written: str) -> str:
     if _HEX.fullmatch(written):
         return written
-    try:
-        bare = written.rstrip("=")
-        return base64.b64decode(bare + "=" * (-len(bare) % 4), altchars=b"-_", validate=True).hex()
-    except ValueError:
-        raise Undecodable(f"the id {written[:40]} is neither base64 nor hex") from None
+    if (decoded := from_base64(written)) is None:
+        raise Undecodable(f"the id {written[:40]} is neither base64 nor hex")
+    return decoded.hex()
 
 
 def _nanoseconds(duration: str | int) -> int:

@@ -154,7 +154,7 @@ class Walk:
         wanted.sort(key=lambda trace: (trace.start, trace.written_id))
         if wanted and self._first_start is None:
             self._first_start = max(wanted[0].start, searched.window.start)
-        as_listed = cache(lambda: _by_trace(searched.page.body))
+        as_listed = cache(lambda: read_reply(searched.page.body).requests)
         for trace_ids, answers in map_in_threads(self._fetch, self._groups(wanted), MAX_IN_FLIGHT):
             fetched = self._read(trace_ids, answers)
             for trace_id, got in fetched.items():
@@ -227,13 +227,13 @@ class Walk:
         batch.traces += len(trace_ids)
         return got
 
-    def _add_listed(self, trace_id: str, listed: dict[str, list[Group]]) -> bool:
+    def _add_listed(self, trace_id: str, listed: list[ParsedRequest]) -> bool:
         """Takes from the search's reply the spans that fetching did not give."""
-        if not (groups := listed.get(trace_id)):
+        if not (groups := _groups_of(trace_id, listed)):
             self._batch.incomplete.append(f"trace {trace_id}: a search lists it, but it is not found whole")
             return False
-        fetched = (each.by_trace.get(bytes.fromhex(trace_id), ()) for each in self._batch.requests)
-        known = {Span.FromString(raw).span_id for some in fetched for group in some for raw in group.items}
+        fetched = _groups_of(trace_id, self._batch.requests)
+        known = {Span.FromString(raw).span_id for group in fetched for raw in group.items}
         spans = [
             Group(g.origin, [raw for raw in g.items if Span.FromString(raw).span_id not in known])
             for g in groups
@@ -274,12 +274,8 @@ def describe(window: Window) -> str:
     return f"from {format_time(window.start)} {until}" if window.start != EARLIEST else f"up {until}"
 
 
-def _by_trace(reply: bytes) -> dict[str, list[Group]]:
-    traces: dict[str, list[Group]] = {}
-    for request in read_reply(reply).requests:
-        for trace_id, groups in request.by_trace.items():
-            traces.setdefault(trace_id.hex(), []).extend(groups)
-    return traces
+def _groups_of(trace_id: str, requests: list[ParsedRequest]) -> list[Group]:
+    return [group for request in requests for group in request.by_trace.get(bytes.fromhex(trace_id), ())]
 
 
 def _fetch_one(api: StoreApi, trace: Listed) -> Page | Failed:
