@@ -17,6 +17,9 @@ APP = """
 import os
 if os.environ["PATCH"] == "by the app":
     from gevent import monkey; monkey.patch_all()
+else:
+    # On Python 3.14, two of the SDK's threads can deadlock if each is the first to make gevent load these.
+    from gevent import config; config.loop, config.format_context
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
 from otel_bridge import ExecutionGraphExporter, ExecutionGraphProcessor

@@ -99,7 +99,7 @@ def test_a_document_cut_anywhere_is_named_and_costs_only_itself(files, indent, e
     [
         (as_lines(THREE[1])[40:], "not JSON"),
         ("\0" * 500 + "\n", "not JSON"),
-        ("[" * 5000 + "\n", "nests too deeply"),
+        ("[" * 1_000_000 + "\n", "nests too deeply"),
         ('{"resourceSpans": [{"scopeSpans": 3}]}\n', "scopeSpans must be an array"),
         ('{"hello": 1}\n', "no span, trace or record"),
         (as_lines(THREE[1]).replace('"spanId": "0', '"spanId": "?'), "no valid trace and span id"),

@@ -95,7 +95,7 @@ def test_each_invalid_record_is_rejected_by_itself_with_its_cause(served):
         (rb'"\ud800 and more"', "hex escape"),
         (rb'"\udc00x"', "surrogate"),
         (b"NaN", "invalid character"),
-        (b"[" * 100_000 + b"]" * 100_000, "recursion"),
+        (b"[" * 1_000_000 + b"]" * 1_000_000, "nests too deeply"),
     ],
     ids=["high surrogate", "low surrogate", "NaN", "deep"],
 )

@@ -158,7 +158,7 @@ def deliveries(*outcomes):
     ]
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)))
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_attempts_in_several_graphs_are_one_step_in_any_order(serve, report_of, order):
     served, graphs = serve(retention=DAY), deliveries(True, True, False)
     for place in order:

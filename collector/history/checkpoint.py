@@ -32,8 +32,11 @@ class Checkpoint:
     """One file, named after `identity`: all that decides which traces are read, and where they go."""
 
     def __init__(self, directory: Path, identity: object, sender: GuardedSender) -> None:
-        digest = hashlib.sha256(msgspec.json.encode([_FORMAT, identity], enc_hook=_as_text)).hexdigest()
-        self.file = directory / "imports" / f"{digest[:24]}.json"
+        written = msgspec.json.encode([_FORMAT, identity], enc_hook=_as_text)
+        # Before 3.14, Python ended a glob's pattern in another way.
+        forms = written, written.replace(rb')\\z"', rb')\\Z"')
+        files = [directory / "imports" / f"{hashlib.sha256(form).hexdigest()[:24]}.json" for form in forms]
+        self.file = next(filter(os.path.exists, files), files[0])
         self._sender = sender
         self._can_write = True
 

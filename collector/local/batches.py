@@ -27,7 +27,8 @@ def split(body: bytes, *, gzipped: bool) -> list[msgspec.Raw]:
             _check_count(plain)
         items = msgspec.json.decode(plain, type=list[msgspec.Raw])
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise Refusal(400, "invalid_body", f"expected one JSON array of records: {error}") from None
+        cause = "it nests too deeply" if isinstance(error, RecursionError) else error
+        raise Refusal(400, "invalid_body", f"expected one JSON array of records: {cause}") from None
     if len(items) > MAX_RECORDS:
         raise too_large()
     return items
