@@ -41,6 +41,7 @@ def test_a_graph_reads_as_a_summary_and_steps_in_depth_first_order(served):
         "name": "checkout",
         "started_at": "2025-01-02T03:04:05.678Z",
         "duration_us": 246,
+        "elapsed_us": 250,
         "format_version": 2,
         "tags": {"service.name": "shop"},
         "service": "shop",

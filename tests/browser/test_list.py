@@ -12,9 +12,10 @@ import trustme
 
 from collector.network.address import Address
 from support import otlp
-from support.local_server import closing, failed, opening, step, step_open, trace_id
+from support.local_server import closing, failed, opening, step, step_open, trace_id, value
 from support.program import ANY_PORTS, REPOSITORY
 from tests.browser.graphs import path, span, timed, with_slots
+from tests.browser.layout import cut_texts
 
 SPLIT_TRACE = trace_id(0x1234567890ABCDEF)
 ALL = ["worker", "report", "Checkout"]
@@ -73,9 +74,23 @@ def test_an_id_finds_all_of_a_traces_graphs_or_one_graph(stocked, page, listed, 
         (f"https://jaeger.test/trace/{trace_id(2)}?uiFind=1", ["report"]),
         (f"Root=1-{SPLIT_TRACE[:8]}-{SPLIT_TRACE[8:]};Sampled=1", ["worker", "Checkout"]),
         ("00000000-0000-0000-0000-000000000002", ["report"]),
+        (f"order {'c' * 32} failed in {SPLIT_TRACE}", ["worker", "Checkout"]),
+        (f"https://grafana.test/explore?left=%7B%22query%22%3A%22{trace_id(2)}%22%7D", ["report"]),
+        (f"b3: {SPLIT_TRACE[16:]}-00000000000000aa-1", ["worker", "Checkout"]),
+        (f"/login?next=%252Ftrace%252F{trace_id(2)}", ["report"]),
+        (f"x-datadog-trace-id: {int(SPLIT_TRACE, 16)}", ["worker", "Checkout"]),
     ]:
         page.get_by_role("searchbox").fill(text)
         expect(listed).to_have_text(found)
+
+
+def test_a_long_paste_is_found_and_outlasts_a_reload(stocked, page, listed, expect):
+    others = " ".join(f"span={n:016x}" for n in range(1000, 2000))
+    for text, found in [(f"{others} trace {trace_id(2)}", ["report"]), ("☃" * 9000, [])]:
+        page.get_by_role("searchbox").fill(text)
+        expect(listed).to_have_text(found)
+        page.reload()
+        expect(page.get_by_text("report" if found else "No graph matches")).to_be_visible()
 
 
 def test_an_id_overrules_the_filters(stocked, page, served, listed, expect):
@@ -105,8 +120,54 @@ def test_a_sessions_runs_are_listed_together(page, served, listed, expect):
     expect(listed).to_have_text(["run 3", "run 1"])
     page.get_by_label("Session chat 1").click()
     expect(listed).to_have_count(3)
+    expect(listed.first).to_be_focused()
+    served.send(*with_slots(step(trace=trace_id(4), name="queued"), input={"session.id": "chat 2"}))
+    served.send(step(trace=trace_id(5), name="export chat 2"))
     page.get_by_role("searchbox").fill("chat 2")
-    expect(listed).to_have_text(["run 2"])
+    expect(listed).to_have_text(["export chat 2", "queued", "run 2"])
+
+
+def test_the_list_says_that_it_has_only_the_attempts_of_one_work(stocked, page, served, listed, expect):
+    served.send(*with_slots(step(path(0), trace_id(2)), logs=span(work_id="abc")))
+    page.goto(f"{served.server.url}/?work_id=abc")
+    expect(listed).to_have_text(["report"])
+    expect(page.get_by_role("list", name="Totals")).to_contain_text("1 graph")
+    page.get_by_label("Attempts of the work abc").click()
+    expect(listed).to_have_text(ALL)
+
+
+def test_runs_with_an_open_step_do_not_look_healthy_or_short(page, served, listed, expect):
+    began = datetime.fromtimestamp(time.time() - 1205, UTC).strftime("%Y-%m-%dT%H:%M:%S.000Z")
+    stuck, left, quick = map(trace_id, (1, 2, 3))
+    served.send(opening(stuck, started_at=began), step_open(trace=stuck, name="stuck"))
+    served.send(step(trace=left, name="left"), step_open(path(0), left, started_us=3_000_000), closing(left))
+    served.send(step(trace=quick, name="quick", **timed(0, 10)))
+    page.goto(f"{served.server.url}/?sort=duration")
+    rows = [r"^Running.*stuck.*≥.2\dm", r"^Unfinished.*left.*≥.3 s$", "^OK.*quick[^≥]*10 ms$"]
+    expect(page.locator("tbody tr")).to_have_text([re.compile(row) for row in rows])
+
+
+@pytest.mark.parametrize("query", ["", "q=nothing", "page=retries"])
+def test_early_removals_are_shown(page, serve, expect, query):
+    served = serve(retention_size=1 << 20)
+    for number in range(3):
+        served.send(value(b"x" * 900_000, trace=trace_id(number)))
+    page.goto(f"{served.server.url}/?{query}")
+    expect(page.get_by_text("2 graphs had to be removed early")).to_be_visible()
+
+
+@pytest.mark.parametrize("query", ["", "page=retries"])
+def test_a_half_typed_time_and_a_reversed_range_are_pointed_out(page, served, expect, query):
+    served.send(step())
+    page.goto(f"{served.server.url}/?{query}")
+    page.get_by_label("Time range").select_option("custom")
+    page.get_by_label("From").press_sequentially("0102")
+    page.get_by_label("To", exact=True).fill("2025-01-02T08:00")
+    expect(page).to_have_url(re.compile("until="))
+    expect(page.get_by_text("“From” is ignored until")).to_be_visible()
+    page.get_by_label("From").fill("2025-01-02T09:00")
+    expect(page.get_by_role("heading", name="This time range is reversed")).to_be_visible()
+    expect(page.get_by_text("is ignored")).to_have_count(0)
 
 
 def test_the_list_is_sorted_limited_in_time_and_counted(page, served, listed, expect):
@@ -164,12 +225,15 @@ def test_no_row_comes_again_on_the_next_page(page, served, listed, expect):
 
 
 def test_a_name_keeps_its_room_at_every_width(page, served, listed, expect):
-    name = "process the nightly export of all orders"
-    served.send(opening(), failed(name=name, attempt=1), closing(records_lost=1234, truncated=True))
+    name, service = "process the nightly export of all orders", "warehouse-exports-europe-west"
+    served.send(opening(tags={"service.name": service}))
+    served.send(failed(name=name, attempt=1), closing(records_lost=1234, truncated=True))
     page.goto(served.server.url)
     for width in (360, 860, 861, 900, 960, 1101, 1280):
         page.set_viewport_size({"width": width, "height": 700})
         assert listed.bounding_box()["width"] > 120, width
+        expect(page.get_by_role("cell", name=service)).to_be_visible()
+        assert cut_texts(page) == [], width
         assert page.locator(".list-page").evaluate("list => list.scrollWidth <= innerWidth"), width
 
 
@@ -190,10 +254,22 @@ def test_the_keyboard_leads_to_a_graph_its_sibling_and_back_to_the_search(stocke
 def test_older_graphs_are_a_page_away(page, served, listed, expect):
     served.send(*[step(trace=trace_id(n), name=f"job {n}") for n in range(1, 53)])
     page.goto(served.server.url)
-    page.get_by_role("link", name="Older").click()
+    page.get_by_role("link", name="Older").press("Enter")
     expect(listed).to_have_text(["job 2", "job 1"])
+    expect(listed.first).to_be_focused()
     page.go_back()
     expect(listed).to_have_count(50)
+    expect(page.get_by_role("link", name="Older")).to_be_focused()
+
+
+def test_the_focus_outlasts_a_sort_and_comes_back_from_a_graph(stocked, page, listed, expect):
+    page.get_by_role("button", name="Duration").press("Enter")
+    expect(page.locator("th[aria-sort]")).to_have_text("Duration")
+    expect(page.get_by_role("button", name="Duration")).to_be_focused()
+    listed.last.press("Enter")
+    expect(page.get_by_role("tree")).to_be_focused()
+    page.go_back()
+    expect(listed.last).to_be_focused()
 
 
 def test_an_edited_address_is_explained(page, served, expect):
@@ -259,9 +335,12 @@ def test_the_token_is_asked_for_once_and_is_in_no_url(page, serve, listed, expec
     urls = []
     page.on("request", lambda request: urls.append(request.url))
     page.goto(f"{served.server.url}/?q=priv")
-    page.get_by_label("Token").fill("wr☃ng")
-    page.keyboard.press("Enter")
-    expect(page.get_by_text("did not accept")).to_be_visible()
+    for wrong, answer in [("wr☃ng", "cannot be"), ("wrong", "did not accept"), ("s3\0cret\x1b", "cannot be")]:
+        page.get_by_label("Token").fill(wrong)
+        page.keyboard.press("Enter")
+        expect(page.get_by_text(answer)).to_be_visible()
+    page.evaluate("sessionStorage.setItem('otel-bridge.token', 'stored\\0earlier')")
+    page.reload()
     page.get_by_label("Token").fill("s3cret")
     page.keyboard.press("Enter")
     expect(listed).to_have_text(["private"])

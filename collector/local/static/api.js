@@ -11,6 +11,9 @@ export class ApiError extends Error {
   }
 }
 
+/** As the server requires of its own. Another may be impossible to send, and so never be refused. */
+export const canBeToken = (text) => /^[ -~]{1,8000}$/.test(text ?? "");
+
 let token = null;
 try {
   token = sessionStorage.getItem(TOKEN_KEY);
@@ -22,11 +25,10 @@ let clockOffsetMs = 0;
 /** The server's clock, to a second. This machine's may be wrong by much more. */
 export const serverNow = () => Date.now() + clockOffsetMs;
 
-export const hasToken = () => token !== null;
+export const hasToken = () => canBeToken(token);
 
 export function setToken(entered) {
-  // A header is bytes, and fetch throws on a character above U+00FF.
-  token = String.fromCharCode(...new TextEncoder().encode(entered));
+  token = entered;
   try {
     sessionStorage.setItem(TOKEN_KEY, token);
   } catch {
@@ -53,6 +55,12 @@ export async function get(route, query, signal) {
   signal.throwIfAborted();
   if (response.ok) return body;
   throw new ApiError(response.status, `The server said: ${body?.error?.message ?? response.status}.`);
+}
+
+/** Only an edited address is refused, and asking again would not help. */
+export function refusalOf(error) {
+  if (error.status !== 400) throw error;
+  return { refusal: error.message };
 }
 
 export function nullIfAbsent(error) {

@@ -36,9 +36,19 @@ export function refill(element, facts, build) {
   const signature = JSON.stringify(facts);
   if (shownFor.get(element) === signature) return;
   shownFor.set(element, signature);
-  const link = element.contains(document.activeElement) && document.activeElement.href;
+  const key = element.contains(document.activeElement) && focusKey();
   fill(element, build());
-  if (link) [...element.querySelectorAll("a")].find((a) => a.href === link)?.focus({ preventScroll: true });
+  // Failing the same control, the first one keeps the reader's place.
+  if (key) (keyed(element, key) ?? element.querySelector("a[href]"))?.focus({ preventScroll: true });
+}
+
+// A key names a control from one drawing to the next.
+const keyOf = (element) => element.dataset.key ?? element.getAttribute("href") ?? undefined;
+
+export const focusKey = () => keyOf(document.activeElement);
+
+export function keyed(root, key) {
+  return [...root.querySelectorAll("a[href], [data-key]")].find((each) => keyOf(each) === key);
 }
 
 export function setText(element, text) {

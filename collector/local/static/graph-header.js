@@ -3,7 +3,7 @@
 import { href, lastVisit } from "./address.js";
 import { copyButton } from "./copying.js";
 import { el, legible, refill } from "./dom.js";
-import { count, dollars, duration, moment, number, tokens, zone } from "./format.js";
+import { count, dollars, moment, number, tokens, zone } from "./format.js";
 import { lossOf } from "./graph-loss.js";
 import { notices, whyKept } from "./graph-notices.js";
 import { flags, graphDuration, graphName, graphState, lastHeard, stateLabel } from "./states.js";
@@ -51,7 +51,7 @@ function title(summary, tree) {
   const name = graphName(summary);
   const hidden = sum(tree.rows, hiddenRetries);
   return [
-    el("a.up", { href: href(lastVisit.search) }, "Graphs"),
+    el("a.up", { href: href(lastVisit.search) }, lastVisit.label),
     el("h1", { title: legible(name) }, name),
     stateLabel(graphState(summary)),
     flags({ ...summary, records_lost: lossOf(summary, tree).lost }),
@@ -66,7 +66,7 @@ function figures(summary) {
     service && el("li", el("a", { href: href({ service }) }, service)),
     started &&
       el("li", el("time", { datetime: started, title: started }, moment(started), " ", zone(started))),
-    took !== null && el("li", duration(took)),
+    took !== null && el("li", took),
     el("li", count(steps, "step")),
     !closed &&
       el("li", { title: "Loss is reported when a graph closes" }, `still open, ${lastHeard(summary)}`),

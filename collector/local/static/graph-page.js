@@ -50,7 +50,6 @@ export class GraphPage {
     this.element = el("div.graph-page", this.#header.element, this.panes);
     this.absence = absence(id);
 
-    address.lastVisit.graph = id;
     fill(container, el("p.loading", "Loading the graph…"));
     signal.addEventListener("abort", () => clearTimeout(this.#resting));
     shortcuts(signal, { u: () => address.go(address.href(address.lastVisit.search)) });

@@ -1,8 +1,8 @@
 // The list's table. A graph keeps its row and link, so that a refresh takes neither a click nor the focus.
 
 import { href } from "./address.js";
-import { button, el, fill, refill, setAttributes } from "./dom.js";
-import { duration, moment, number } from "./format.js";
+import { button, el, fill, refill } from "./dom.js";
+import { moment, number } from "./format.js";
 import { flags, graphDuration, graphName, graphState, lastHeard, stateLabel } from "./states.js";
 
 export class GraphTable {
@@ -16,20 +16,16 @@ export class GraphTable {
     this.onSort = onSort;
   }
 
-  get links() {
-    return [...this.#rows.values()].map((row) => row.link);
+  get rows() {
+    return this.#body.children;
   }
 
   show(graphs, sort = "") {
     refill(this.#head, sort, () => this.#headings(sort));
-    const longest = Math.max(1, ...graphs.map((graph) => graphDuration(graph) ?? 0));
+    const longest = Math.max(1, ...graphs.map((graph) => graph.elapsed_us ?? 0));
     this.#rows = new Map(graphs.map(({ trace_id: id }) => [id, this.#rows.get(id) ?? new Row(id)]));
     for (const graph of graphs) this.#rows.get(graph.trace_id).show(graph, longest);
-    const elements = [...this.#rows.values()].map((row) => row.element);
-    const { children } = this.#body;
-    if (elements.length !== children.length || elements.some((each, index) => each !== children[index])) {
-      fill(this.#body, elements);
-    }
+    refill(this.#body, [...this.#rows.keys()], () => [...this.#rows.values()].map((row) => row.element));
   }
 
   #headings(sort) {
@@ -38,7 +34,7 @@ export class GraphTable {
       el(
         `th.for-${column}`,
         { scope: "col", "aria-sort": order === sort ? "descending" : null },
-        button(text, () => this.onSort(order)),
+        button(text, () => this.onSort(order), { "data-key": `sort ${order}` }),
       );
     return [
       plain("status", "Status"),
@@ -59,7 +55,7 @@ class Row {
   element = el("tr", Object.values(this.#cells));
 
   constructor(id) {
-    this.link = el("a", { href: href({ graph: id }), "data-graph": id });
+    this.link = el("a", { href: href({ graph: id }) });
     fill(this.#cells.name, el("div", this.link, this.#flags));
   }
 
@@ -69,13 +65,12 @@ class Row {
     const { started_at: started } = graph;
     const cell = (column, build) => refill(this.#cells[column], [graph.revision, state], build);
     refill(this.link, name, () => name);
-    setAttributes(this.link, { title: this.link.textContent });
     refill(this.#flags, [graph.revision, heard], () => [heard && el("span.badge.loss", heard), flags(graph)]);
     cell("status", () => stateLabel(state));
     cell("service", () => graph.service);
     cell("started", () => started && el("time", { datetime: started }, moment(started)));
     cell("steps", () => number(graph.step_count));
-    cell("duration", () => took !== null && [duration(took), el("span.meter")]);
-    this.element.style.setProperty("--share", (took ?? 0) / longest);
+    refill(this.#cells.duration, took, () => took && [took, el("span.meter")]);
+    this.element.style.setProperty("--share", (graph.elapsed_us ?? 0) / longest);
   }
 }

@@ -11,3 +11,13 @@ export function shortcuts(signal, actions) {
   };
   document.addEventListener("keydown", onKey, { signal });
 }
+
+/** Actions that move the focus among `rows()`, to each one's first link. `above` comes before them all. */
+export function rowKeys(rows, above) {
+  const move = (by) => () => {
+    const shown = [...rows()].filter((row) => row.checkVisibility());
+    const next = shown.findIndex((row) => row.contains(document.activeElement)) + by;
+    (next < 0 ? above : (shown[next]?.querySelector("a") ?? shown[next]))?.focus();
+  };
+  return { j: move(1), ArrowDown: move(1), k: move(-1), ArrowUp: move(-1) };
+}

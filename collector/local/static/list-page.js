@@ -1,14 +1,16 @@
 // The list of graphs.
 
-import { go, href, lastVisit } from "./address.js";
-import { get } from "./api.js";
+import { go, href, settleFocus } from "./address.js";
+import { get, refusalOf } from "./api.js";
 import { announce, button, el, emptyState, fill, refill, setText } from "./dom.js";
+import { evictionNotice } from "./evictions.js";
 import { count } from "./format.js";
 import { GraphTable } from "./graph-table.js";
-import { shortcuts } from "./keys.js";
-import { poll } from "./polling.js";
+import { rowKeys, shortcuts } from "./keys.js";
+import { Results } from "./polling.js";
 import { FIELDS, SearchForm } from "./search-form.js";
 import { findGraphs, summaryOf } from "./search.js";
+import { reversedRange } from "./time-range.js";
 import { Totals } from "./totals.js";
 import { Welcome, waiting } from "./welcome.js";
 
@@ -16,7 +18,7 @@ const REFRESH_MS = 2000;
 
 export class ListPage {
   #search = {};
-  #searching = null;
+  #drawnCursor = null;
   #shown = null;
   #latest = null;
   // For each cursor, the graphs of the page before. One whose start arrives late can move on to the next.
@@ -26,24 +28,24 @@ export class ListPage {
   #welcome = new Welcome();
   #overruled = el("p.muted");
   #pager = el("nav.pager", { "aria-label": "Pages" });
-  #results = el("div.results");
+  #title = el("h1", { tabindex: -1 }, "Graphs");
   #backlog = el("p.muted");
-  #evicted = el("p.muted");
+  #evicted = el("div");
   #catchUp = button("", () => this.#showLatest(), { class: "primary", hidden: "" });
   #scroller = el("div.list-page");
 
   constructor(container, signal) {
-    this.signal = signal;
+    this.results = new Results(signal);
     this.form = new SearchForm(signal);
     document.title = "Graphs · otel-bridge";
-    const heading = el("header", el("h1", "Graphs"), this.#backlog, this.#catchUp);
-    fill(container, fill(this.#scroller, el("div.column", heading, this.form.element, this.#results)));
-    const [down, up] = [() => this.#moveFocus(1), () => this.#moveFocus(-1)];
-    shortcuts(signal, { "/": () => this.form.text.select(), j: down, ArrowDown: down, k: up, ArrowUp: up });
+    const heading = el("header", this.#title, this.#backlog, this.#catchUp);
+    fill(container, fill(this.#scroller, el("div.column", heading, this.form.element, this.results.element)));
+    const moves = rowKeys(() => this.#table.rows, this.form.text);
+    shortcuts(signal, { ...moves, "/": () => this.form.text.select() });
     this.form.text.addEventListener("keydown", (event) => {
       if (event.key !== "ArrowDown") return;
       event.preventDefault();
-      down();
+      moves.ArrowDown();
     });
   }
 
@@ -52,24 +54,18 @@ export class ListPage {
     const search = Object.fromEntries(given.map((name) => [name, place[name]]));
     if (!search.cursor) this.#passed.clear();
     else if (search.cursor === this.#shown?.next) this.#passed.set(search.cursor, byId(this.#shown));
-    this.#search = lastVisit.search = search;
+    this.#search = search;
     this.form.show(search);
-    this.#searching?.abort();
-    this.#searching = new AbortController();
-    const signal = AbortSignal.any([this.signal, this.#searching.signal]);
-    let first = true;
-    poll(signal, async () => {
+    this.results.follow(async (signal, isNew) => {
       const [page, { services }, { collector, evicted }] = await Promise.all([
-        findGraphs(search, signal).catch(badSearch),
+        findGraphs(search, signal).catch(noPage),
         get(["services"], {}, signal),
         get(["status"], {}, signal),
       ]);
-      const isNew = first;
       const displaced = isNew ? [] : await this.#displaced(page, signal);
-      first = false;
       this.form.offerServices(services);
       this.#receive(page, collector);
-      setText(this.#evicted, evicted.graphs ? evictionNote(evicted) : "");
+      refill(this.#evicted, evicted, () => evictionNotice(evicted));
       const holds = !isNew && this.#isBeingRead;
       this.#draw(holds ? inPlace(this.#shown, [...page.traces, ...displaced]) : this.#latest);
       if (isNew) this.#arrive();
@@ -97,7 +93,8 @@ export class ListPage {
   }
 
   get #isBeingRead() {
-    const engaged = this.#results.matches(":hover, :focus-within") || this.#scroller.scrollTop > 0;
+    const engaged =
+      this.results.element.matches(":hover, :has(:focus-visible)") || this.#scroller.scrollTop > 0;
     return engaged && this.#shown.traces.length > 0 && this.#latest.traces.length > 0;
   }
 
@@ -117,9 +114,9 @@ export class ListPage {
     this.#table.show(page.traces, search.sort);
     refill(this.#pager, [search, page.traces.length, page.next], () => pageLinks(search, page));
     const unused = this.form.element.hidden;
-    refill(this.#results, [unused, page.traces.length > 0, page.refusal], () => {
+    this.results.show([unused, page.traces.length > 0 || search, page.refusal], () => {
       if (unused) return this.#welcome.element;
-      if (!page.traces.length) return nothingFound(page.refusal);
+      if (!page.traces.length) return [this.#evicted, nothingFound(search, page.refusal)];
       return [this.#evicted, this.#overruled, this.#totals.element, this.#table.element, this.#pager];
     });
   }
@@ -132,21 +129,14 @@ export class ListPage {
 
   #arrive() {
     announce(`${count(this.#shown.traces.length, "graph")}${this.#shown.next ? ", and more" : ""}`);
-    const visited = this.#table.links.find((link) => link.dataset.graph === lastVisit.graph);
-    lastVisit.graph = null;
-    if (visited) visited.focus();
-    else this.#scroller.scrollTop = 0;
-  }
-
-  #moveFocus(by) {
-    const { links } = this.#table;
-    const next = links.indexOf(document.activeElement) + by;
-    (next < 0 ? this.form.text : links[next])?.focus();
+    const { cursor = "" } = this.#search;
+    const startsOver =
+      cursor !== (this.#drawnCursor ?? cursor) && !this.form.element.matches(":focus-within");
+    this.#drawnCursor = cursor;
+    this.#scroller.scrollTop = 0;
+    settleFocus(this.results.element.querySelector("tbody a") ?? this.#title, { startsOver });
   }
 }
-
-const evictionNote = ({ graphs }) =>
-  `${count(graphs, "graph")} had to be removed early. To keep more, raise the server's --retention-size.`;
 
 const byId = (page) => new Map(page.traces.map((graph) => [graph.trace_id, graph]));
 
@@ -156,16 +146,12 @@ function inPlace(shown, traces) {
   return { ...shown, traces: shown.traces.map((graph) => fresh.get(graph.trace_id) ?? graph) };
 }
 
-// Only an edited address is refused, and asking again would not help.
-function badSearch(error) {
-  if (error.status !== 400) throw error;
-  return { traces: [], next: null, filters: null, refusal: error.message };
-}
+const noPage = (error) => ({ traces: [], next: null, filters: null, ...refusalOf(error) });
 
-function nothingFound(refusal) {
+function nothingFound(search, refusal) {
   const advice = "A name matches any part of the root step's name. A trace id or session id must be whole.";
-  const clear = el("a", { href: href({}) }, "Clear the search");
-  return emptyState("No graph matches", el("p", refusal ?? advice), clear);
+  const [title, text] = reversedRange(search) ?? ["No graph matches", refusal ?? (search.q && advice)];
+  return emptyState(title, text && el("p", text), el("a", { href: href({}) }, "Clear the search"));
 }
 
 function pageLinks(search, page) {

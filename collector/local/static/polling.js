@@ -1,7 +1,7 @@
 // Keeps a page fresh, and says so when it cannot.
 
 import { ApiError } from "./api.js";
-import { setText } from "./dom.js";
+import { el, emptyState, refill, setText } from "./dom.js";
 
 const RETRY_MS = 2000;
 
@@ -26,5 +26,43 @@ export async function poll(signal, refresh) {
     if (document.hidden) {
       await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
     }
+  }
+}
+
+/** What a page shows for its address. It is never left to stand for another address. */
+export class Results {
+  #asking = null;
+  element = el("div.results", el("p.loading", "Loading…"));
+
+  constructor(signal) {
+    this.signal = signal;
+  }
+
+  /** Polls `refresh(signal, isNew)` in place of the one before. */
+  follow(refresh) {
+    this.#asking?.abort();
+    this.#asking = new AbortController();
+    const signal = AbortSignal.any([this.signal, this.#asking.signal]);
+    this.element.ariaBusy = "true";
+    poll(signal, async () => {
+      try {
+        return await refresh(signal, this.element.ariaBusy === "true");
+      } catch (error) {
+        if (!signal.aborted && this.element.ariaBusy) this.#showNothing();
+        throw error;
+      }
+    });
+  }
+
+  /** As `refill`. */
+  show(facts, build) {
+    this.element.ariaBusy = null;
+    refill(this.element, facts, build);
+  }
+
+  #showNothing() {
+    refill(this.element, "unloaded", () =>
+      emptyState("Not loaded", el("p", "It will be once the server answers.")),
+    );
   }
 }

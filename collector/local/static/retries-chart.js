@@ -1,14 +1,15 @@
 // Retries over time, as bars. Each bar is a link that narrows the time range to its own.
 
 import { el, refill, setText } from "./dom.js";
-import { count, duration, moment, number, zone } from "./format.js";
+import { count, dollars, duration, moment, number, zone } from "./format.js";
+import { WASTE } from "./retries-figures.js";
 
 const TIMES_LABELLED = 3;
-// By the address's `chart`. The `parts` of a bar are stacked from the bottom.
+const OUTCOMES = { recovered: "Recovered", gave_up: "Gave up", pending: "Pending" };
+// By the address's `chart`.
 const MEASURES = new Map([
-  ["", { label: "Retried steps", key: "retried", parts: ["recovered", "gave_up"], format: number }],
-  ["time", { label: "Time wasted", key: "wasted_us", parts: ["wasted_us"], format: duration }],
-  ["tokens", { label: "Tokens wasted", key: "wasted_tokens", parts: ["wasted_tokens"], format: number }],
+  ["", { label: "Retried steps", key: "retried", format: number }],
+  ...[...WASTE].map(([sort, measure]) => [sort || "time", measure]),
 ]);
 
 export class RetriesChart {
@@ -16,12 +17,14 @@ export class RetriesChart {
   #legend = el("span.legend");
   #plot = el("div.plot");
   #reading = el("p.muted.reading");
+  #outlying = el("div.muted.reading");
   element = el(
     "section.retry-chart",
     { "aria-label": "Over time" },
     el("header", this.#choices, this.#legend),
     this.#plot,
     this.#reading,
+    this.#outlying,
   );
 
   /** `link` gives the page's address, with some changes. */
@@ -34,22 +37,35 @@ export class RetriesChart {
     this.#plot.addEventListener("keydown", (event) => this.#move(event));
   }
 
-  show(series, counts, place) {
-    const offered = [...MEASURES].filter(([, { key }]) => counts[key] > 0);
-    const [chosen, measure] = offered.find(([name]) => name === place.chart) ?? offered[0];
+  show(buckets, place) {
+    const all = buckets.map((each) => ({ ...each, pending: each.retried - each.recovered - each.gave_up }));
+    const series = all.filter((bucket) => !bucket.outlying);
+    const any = (name) => all.some((bucket) => bucket[name] > 0);
+    const offered = [...MEASURES].filter(([, { key }]) => any(key));
+    // Hidden retries have no place in time.
+    this.element.hidden = !offered.length;
+    if (!offered.length) return;
+    const [chosen, measure] = offered.find(([name]) => name === (place.chart ?? "")) ?? offered[0];
     refill(this.#choices, [offered.map(([name]) => name), place], () =>
       offered.map(([chart, { label }]) =>
-        el("a", { href: this.link({ chart }), "aria-current": chart === chosen ? "true" : null }, label),
+        el(
+          "a",
+          { href: this.link({ chart }), "data-key": label, "aria-current": chart === chosen || null },
+          label,
+        ),
       ),
     );
-    refill(this.#legend, chosen, () => !chosen && [key("recovered", "Recovered"), key("gave_up", "Gave up")]);
+    const outcomes = chosen ? [] : Object.keys(OUTCOMES).filter(any);
+    refill(this.#legend, outcomes, () => outcomes.map(key));
+    const outlying = all.filter((bucket) => bucket.outlying && bucket[measure.key]);
+    refill(this.#outlying, [outlying, place], () => outlying.map((bucket) => this.#farOff(bucket)));
     refill(this.#plot, [series, chosen, place], () => this.#drawn(series, measure));
     this.hint = `Graphs by their start, in ${zone(series[0].since_ms)}. Choose a bar to narrow the range.`;
     this.#read(this.#plot.querySelector("a:hover, a:focus"));
   }
 
   #drawn(series, measure) {
-    const top = Math.max(1, ...series.map((bucket) => bucket[measure.key]));
+    const top = Math.max(...series.map((bucket) => bucket[measure.key])) || 1;
     const [from, to] = [series[0].since_ms, series.at(-1).until_ms];
     const column = (bucket) => {
       const element = bucket[measure.key] ? this.#bar(bucket, measure, top) : el("span");
@@ -67,14 +83,28 @@ export class RetriesChart {
     ];
   }
 
-  #bar(bucket, { parts }, top) {
+  #narrowed(bucket) {
     const [since, until] = [bucket.since_ms, bucket.until_ms].map((ms) => new Date(ms).toISOString());
+    return this.link({ since, until });
+  }
+
+  #farOff(bucket) {
+    return el(
+      "p",
+      "Too far from the rest to draw: ",
+      el("a", { href: this.#narrowed(bucket) }, described(bucket)),
+    );
+  }
+
+  #bar(bucket, { key: measured }, top) {
+    // They are stacked from the bottom.
+    const parts = measured === "retried" ? Object.keys(OUTCOMES) : [measured];
     const part = (name) => {
       const element = el("span", { "data-part": name });
       element.style.setProperty("--share", bucket[name] / top);
       return bucket[name] > 0 && element;
     };
-    const attributes = { href: this.link({ since, until }), "aria-label": described(bucket), tabindex: -1 };
+    const attributes = { href: this.#narrowed(bucket), "aria-label": described(bucket), tabindex: -1 };
     return el("a", attributes, parts.map(part));
   }
 
@@ -92,12 +122,14 @@ export class RetriesChart {
   }
 }
 
-const key = (part, label) => el("span", el("span", { "data-part": part }), label);
+const key = (part) => el("span", el("span", { "data-part": part }), OUTCOMES[part]);
 
 function described(bucket) {
-  const tokens = bucket.wasted_tokens ? ` and ${count(bucket.wasted_tokens, "token")}` : "";
+  const { wasted_us: us, wasted_tokens: tokens, wasted_usd: usd } = bucket;
+  const pending = bucket.pending > 0 ? `${number(bucket.pending)} pending, ` : "";
+  const waste = [duration(us), tokens && count(tokens, "token"), usd && dollars(usd)].filter(Boolean);
   return (
     `${moment(bucket.since_ms)} to ${moment(bucket.until_ms)}: ${number(bucket.recovered)} recovered, ` +
-    `${number(bucket.gave_up)} gave up, ${duration(bucket.wasted_us)}${tokens} wasted`
+    `${number(bucket.gave_up)} gave up, ${pending}${new Intl.ListFormat("en").format(waste)} wasted`
   );
 }

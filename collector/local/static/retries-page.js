@@ -1,60 +1,69 @@
 // What retries cost over a time range: of all operations, or of the one that the address names.
 
-import { go, href } from "./address.js";
-import { get } from "./api.js";
-import { announce, el, emptyState, fill, notice, refill } from "./dom.js";
-import { count, duration, number } from "./format.js";
-import { shortcuts } from "./keys.js";
-import { poll } from "./polling.js";
+import { go, href, settleFocus } from "./address.js";
+import { get, refusalOf } from "./api.js";
+import { announce, el, emptyState, fill, refill } from "./dom.js";
+import { evictionNotice } from "./evictions.js";
+import { count } from "./format.js";
+import { rowKeys, shortcuts } from "./keys.js";
+import { Results } from "./polling.js";
 import { RetriesChart } from "./retries-chart.js";
-import { findingList, graphTable, operationTable } from "./retries-lists.js";
-import { TimeRange, moments } from "./time-range.js";
+import { WASTE, caveats, figures, hasRetries } from "./retries-figures.js";
+import { MOST_GRAPHS, findingList, graphTable, operationTable } from "./retries-lists.js";
+import { TimeRange, moments, reversedRange } from "./time-range.js";
 
 const REFRESH_MS = 5000;
 const COUNTING_REFRESH_MS = 1000;
 
 export class RetriesPage {
   #place = {};
-  #asking = null;
+  #drawnOperation;
   #range = new TimeRange();
-  #title = el("h1");
+  #order = el(
+    "select",
+    { "aria-label": "Rank by" },
+    [...WASTE].map(([value, { label }]) => el("option", { value }, `By ${label.toLowerCase()}`)),
+  );
+  #title = el("h1", { tabindex: -1 });
   #notices = el("div", { role: "status" });
   #figures = el("dl.retry-figures");
   #chart = new RetriesChart((change) => href({ ...this.#place, ...change }));
   #lists = el("div.retry-lists");
-  #results = el("div", el("p.loading", "Loading the report…"));
   #scroller = el("div.list-page.retries-page");
 
   constructor(container, signal) {
-    this.signal = signal;
-    const form = el("form.filters", { onsubmit: (event) => event.preventDefault() }, this.#range.element);
+    this.results = new Results(signal);
+    const form = el(
+      "form.filters",
+      { onsubmit: (event) => event.preventDefault() },
+      this.#order,
+      this.#range.element,
+    );
     form.addEventListener("input", ({ target }) => {
-      go(href({ ...this.#place, ...this.#range.value }), { replace: target.matches("input") });
+      const place = { ...this.#place, ...this.#range.value, sort: this.#order.value };
+      go(href(place), { replace: target.matches("input") });
     });
-    const column = el("div.column", el("header", this.#title, form), this.#notices, this.#results);
+    const column = el("div.column", el("header", this.#title, form), this.results.element);
     fill(container, fill(this.#scroller, column));
-    const [down, up] = [() => this.#moveFocus(1), () => this.#moveFocus(-1)];
-    shortcuts(signal, { j: down, k: up, u: () => go(href(this.#overview)) });
+    const rows = () => this.#lists.querySelectorAll("tbody tr, .findings li, summary");
+    shortcuts(signal, { ...rowKeys(rows, this.#title), u: () => go(href(this.#overview)) });
   }
 
   get #overview() {
     return { ...this.#place, service: null, operation: null };
   }
 
-  show({ page, since, until, service, operation: name, chart }) {
-    if (name !== this.#place.operation) this.#scroller.scrollTop = 0;
-    this.#place = { page, since, until, service, operation: name, chart };
+  show({ page, since, until, service, operation: name, chart, sort }) {
+    const place = { page, since, until, service, operation: name, chart, sort: WASTE.has(sort) ? sort : "" };
     const operation = name ? { service: service || null, name } : null;
-    this.#range.show(this.#place);
+    this.#place = place;
+    this.#range.show(place);
+    this.#order.value = place.sort;
     this.#showTitle(operation);
-    this.#asking?.abort();
-    this.#asking = new AbortController();
-    const signal = AbortSignal.any([this.signal, this.#asking.signal]);
-    let isNew = true;
-    poll(signal, async () => {
-      const report = await ask(moments(this.#place), operation, signal).catch(badRange);
+    this.results.follow(async (signal, isNew) => {
+      const report = await ask(place, operation, signal).catch(refusalOf);
       this.#draw(report, operation, isNew);
-      isNew = false;
+      if (isNew) this.#arrive(report);
       return report.uncounted ? COUNTING_REFRESH_MS : REFRESH_MS;
     });
   }
@@ -62,86 +71,90 @@ export class RetriesPage {
   #showTitle(operation) {
     const { service, name } = operation ?? {};
     const up = el("a", { href: href(this.#overview) }, "Retries");
-    fill(this.#title, operation ? [up, " / ", el("bdi", name), " ", el("bdi.muted", service)] : "Retries");
+    refill(this.#title, this.#place, () =>
+      operation ? [up, " / ", el("bdi", name), " ", el("bdi.muted", service)] : "Retries",
+    );
     document.title = `${this.#title.textContent} · otel-bridge`;
   }
 
   #draw(report, operation, isNew) {
-    const { counts, refusal, estimated, uncounted } = report;
-    refill(this.#notices, [estimated, uncounted], () => notices(report));
-    const hasRetries = Boolean(counts?.retried || counts?.wasted_tokens);
-    refill(this.#results, hasRetries || [counts, refusal, this.#place], () =>
-      hasRetries ? [this.#figures, this.#chart.element, this.#lists] : this.#nothing(report),
+    const { counts, evicted, estimated, uncounted, refusal, absence } = report;
+    refill(
+      this.#notices,
+      [estimated, uncounted, evicted, counts?.unpriced_tokens, report.unpriced_models],
+      () => [caveats(report), evicted && evictionNotice(evicted)],
     );
-    if (!hasRetries) return;
+    if (!counts || !hasRetries(counts)) {
+      const facts = [counts, refusal, absence, uncounted > 0, this.#place];
+      return this.results.show(facts, () => [this.#notices, nothing(report, this.#place)]);
+    }
+    this.results.show(true, () => [this.#notices, this.#figures, this.#chart.element, this.#lists]);
     const graphs = operation ? null : report.graphs;
     refill(this.#figures, [counts, graphs], () => figures(counts, graphs));
-    this.#chart.show(report.series, counts, this.#place);
+    this.#chart.show(report.series, this.#place);
     // Rows must not change places under the pointer.
     if (isNew || !this.#lists.matches(":hover")) {
       const { findings, operations, traces } = report;
       refill(this.#lists, [findings, traces ?? operations, this.#place], () => [
         findingList(findings, this.#lists.querySelector("details")?.open),
-        traces ? graphTable(traces) : operationTable(operations, this.#place),
+        traces ? graphTable(traces, counts, this.#place) : operationTable(operations, this.#place),
       ]);
     }
-    if (isNew) announce(`${count(counts.retried, "step")} retried`);
   }
 
-  #nothing({ counts, refusal }) {
-    const { since, until } = this.#place;
-    const seen = counts?.steps ? `Of ${count(counts.steps, "step")}, none was retried.` : "No step has ended.";
-    const everything = href({ ...this.#place, since: null, until: null });
-    return emptyState(
-      since || until ? "No retries in this time range" : "No retries",
-      el("p", refusal ?? seen),
-      (since || until) && el("a", { href: everything }, "Look at any time"),
-    );
-  }
-
-  #moveFocus(by) {
-    const links = [...this.#lists.querySelectorAll("tbody a")];
-    links[links.indexOf(document.activeElement) + by]?.focus();
+  #arrive({ counts }) {
+    const named = JSON.stringify([this.#place.service, this.#place.operation]);
+    const startsOver = named !== (this.#drawnOperation ?? named);
+    this.#drawnOperation = named;
+    if (startsOver) this.#scroller.scrollTop = 0;
+    settleFocus(this.#title, { startsOver });
+    if (counts?.retried) announce(`${count(counts.retried, "step")} retried`);
   }
 }
 
 /** The report, with `counts` for what the page is about. An operation brings its own series and graphs. */
-async function ask(range, operation, signal) {
-  const named = operation && { ...range, service: operation.service ?? "", name: operation.name };
-  const [report, own] = await Promise.all([
-    get(["retries"], range, signal),
-    named && get(["retries", "operation"], named, signal),
+async function ask(place, operation, signal) {
+  const query = { ...moments(place), sort: place.sort };
+  const named = operation && {
+    service: operation.service ?? "",
+    name: operation.name,
+    limit: MOST_GRAPHS + 1,
+  };
+  const [report, own, { evicted }] = await Promise.all([
+    get(["retries"], query, signal),
+    named && get(["retries", "operation"], { ...query, ...named }, signal),
+    get(["status"], {}, signal),
   ]);
-  if (!operation) return { ...report, counts: report.totals };
-  const isIt = ({ service, name }) => service === operation.service && name === operation.name;
+  const isIt = ({ service, name }) =>
+    !operation || (service === operation.service && name === operation.name);
   const findings = report.findings.filter((finding) => (finding.layers ?? [finding]).some(isIt));
-  return { ...report, ...own, findings, counts: report.operations.find(isIt) };
+  const counts = operation ? report.operations.find(isIt) : report.totals;
+  const absence = counts?.steps ? null : await whyNoSteps(operation, isIt, signal);
+  return { ...report, ...own, findings, counts, evicted, absence };
 }
 
-// Only an edited address is refused, and asking again would not help.
-function badRange(error) {
-  if (error.status !== 400) throw error;
-  return { refusal: error.message };
+/** As a title and a sentence, or null if there are steps at other times. */
+async function whyNoSteps(operation, isIt, signal) {
+  const [{ operations }, { traces }] = await Promise.all([
+    get(["retries"], {}, signal),
+    get(["traces"], { limit: 1 }, signal),
+  ]);
+  if (operations.some(isIt)) return null;
+  if (!traces.length) return ["No graphs yet", "The Graphs page says how to send some."];
+  if (operation) return ["No such operation", "No graph on this server has a step of this name and service."];
+  return ["No step has ended yet", "A step is counted when it ends."];
 }
 
-function notices({ estimated, uncounted }) {
-  const weighing = "A graph that sampling kept by chance counts for those it dropped.";
-  return [
-    uncounted > 0 && notice("Still counting.", `The figures leave out ${count(uncounted, "graph")} so far.`),
-    estimated && notice("These figures are estimates.", weighing),
-  ];
-}
-
-function figures(counts, graphs) {
-  const figure = (label, value, note) => el("div", el("dt", label), el("dd", value), el("dd.muted", note));
-  const tokens = counts.input_tokens + counts.output_tokens;
-  const steps = `of ${count(counts.steps, "step")}${graphs ? ` in ${count(graphs, "graph")}` : ""}`;
-  const attempts = `${number(counts.failed_attempts)} of ${count(counts.attempts, "attempt")} failed`;
-  return [
-    figure("Retried", number(counts.retried), steps),
-    figure("Recovered", number(counts.recovered), "the last attempt was ok"),
-    figure("Gave up", number(counts.gave_up), "the last attempt failed"),
-    figure("Time wasted", duration(counts.wasted_us), attempts),
-    tokens > 0 && figure("Tokens wasted", number(counts.wasted_tokens), `of ${count(tokens, "token")}`),
-  ];
+function nothing({ counts, refusal, absence, uncounted }, place) {
+  const isRanged = Boolean(place.since || place.until);
+  const anyTime =
+    isRanged && el("a", { href: href({ ...place, since: null, until: null }) }, "Look at any time");
+  const say = (title, text, link = anyTime) => emptyState(title, el("p", text), link);
+  if (refusal) return say("This address is not valid", refusal);
+  if (reversedRange(place)) return say(...reversedRange(place));
+  if (uncounted) return say("Nothing so far", "The graphs that have been counted have no retries here.");
+  if (absence) return say(...absence, false);
+  if (!counts?.steps) return say("Nothing in this time range", "There are steps at other times.");
+  const title = isRanged ? "No retries in this time range" : "No retries";
+  return say(title, `Of ${count(counts.steps, "step")}, none was retried.`);
 }

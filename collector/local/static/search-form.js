@@ -2,6 +2,7 @@
 
 import * as address from "./address.js";
 import { el, refill } from "./dom.js";
+import { shortened } from "./search.js";
 import { TimeRange } from "./time-range.js";
 
 const TYPING_PAUSE_MS = 200;
@@ -11,17 +12,19 @@ const SWITCHES = {
   has_retries: ["Retries", "A step has several attempts"],
   has_loss: ["Loss", "Spans or records are known to be missing"],
 };
+// Filters that only a link sets. Each shows as a switch while it is set.
+const CHIPS = { session_id: "Session", work_id: "Attempts of the work" };
 const STATUSES = { "": "Any status", ok: "Root OK", error: "Root failed", in_flight: "Root not ended" };
 const ORDERS = { "": "Latest first", duration: "Longest first" };
 export const FIELDS = [
   "q",
   "service",
   "status",
-  "session_id",
   "since",
   "until",
   "sort",
   ...Object.keys(SWITCHES),
+  ...Object.keys(CHIPS),
 ];
 
 const option = ([value, label]) => el("option", { value }, label);
@@ -31,7 +34,7 @@ const toggle = (name, value, text, title) =>
 export class SearchForm {
   #services = [];
   #range = new TimeRange();
-  #session = el("span.session");
+  #chips = el("span.chips");
   #timer;
   // One spell of typing is one entry in the history.
   #typing = false;
@@ -51,7 +54,7 @@ export class SearchForm {
       el(
         "div.switches",
         Object.entries(SWITCHES).map(([name, [text, title]]) => toggle(name, "true", text, title)),
-        this.#session,
+        this.#chips,
       ),
     );
     this.element.addEventListener("input", ({ target }) => {
@@ -72,7 +75,7 @@ export class SearchForm {
     const before = location.href;
     const replace = typed && this.#typing;
     const search = { ...Object.fromEntries(new FormData(this.element)), ...this.#range.value };
-    address.go(address.href(search), { replace });
+    address.go(address.href({ ...search, q: shortened(search.q) }), { replace });
     this.#typing = typed && (replace || location.href !== before);
   }
 
@@ -84,13 +87,13 @@ export class SearchForm {
     fields.status.value = place.status ?? "";
     fields.sort.value = place.sort ?? "";
     this.#range.show(place);
-    const { session_id: session } = place;
+    const chips = Object.entries(CHIPS).filter(([name]) => place[name]);
     refill(
-      this.#session,
-      session ?? null,
-      () => session && toggle("session_id", session, `Session ${session}`),
+      this.#chips,
+      chips.map(([name]) => [name, place[name]]),
+      () => chips.map(([name, label]) => toggle(name, place[name], `${label} ${place[name]}`)),
     );
-    if (session) fields.session_id.checked = true;
+    for (const [name] of chips) fields[name].checked = true;
     for (const name of Object.keys(SWITCHES)) fields[name].checked = place[name] === "true";
     this.offerServices(this.#services, place.service ?? "");
   }

@@ -2,7 +2,7 @@
 
 import { serverNow } from "./api.js";
 import { el } from "./dom.js";
-import { ago, count, number } from "./format.js";
+import { ago, count, duration, number } from "./format.js";
 
 export const PLACEHOLDER_NAME = "(missing span)";
 // Nothing is sent when a process dies, so all that shows it is a long time with no record.
@@ -38,7 +38,9 @@ export function stateOf({ status, name }, open) {
 /** A summary has its root's name and status. An ok root does not speak for the work that it started. */
 export function graphState(summary) {
   const state = stateOf(summary, openState(summary));
-  return state === "ok" && summary.failed_step_count > 0 ? "flawed" : state;
+  if (state !== "ok") return state;
+  if (summary.failed_step_count > 0) return "flawed";
+  return summary.in_flight ? openState(summary) : state;
 }
 
 export function stateLabel(state) {
@@ -47,9 +49,9 @@ export function stateLabel(state) {
 
 export const graphName = (summary) => summary.name ?? "(root not arrived)";
 
-/** A summary's duration covers completed attempts only, which understates a graph that still runs. */
-export const graphDuration = (summary) =>
-  ["running", "silent"].includes(graphState(summary)) ? null : summary.duration_us;
+/** As text. While an attempt has not ended, all that is known is the least that its graph takes. */
+export const graphDuration = ({ elapsed_us: elapsed, in_flight: isOpen }) =>
+  elapsed === null ? null : `${isOpen ? "≥\u00a0" : ""}${duration(elapsed)}`;
 
 export function flags(summary) {
   return [

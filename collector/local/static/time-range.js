@@ -2,7 +2,7 @@
 //
 // `since` and `until` are each a moment in ISO 8601. `since` may instead be an age, such as `15m`.
 
-import { el } from "./dom.js";
+import { el, setText } from "./dom.js";
 
 const AGES = { "15m": "15 minutes", "1h": "hour", "6h": "6 hours", "24h": "24 hours", "7d": "7 days" };
 const UNIT_MS = { m: 60e3, h: 3600e3, d: 86_400e3 };
@@ -12,6 +12,13 @@ const CUSTOM = "custom";
 export function moments({ since = "", until = "" }) {
   const [, amount, unit] = /^(\d{1,5})([mhd])$/.exec(since) ?? [];
   return { since: unit ? new Date(Date.now() - amount * UNIT_MS[unit]).toISOString() : since, until };
+}
+
+/** A title and a sentence, if the range can hold nothing. */
+export function reversedRange(place) {
+  const { since, until } = moments(place);
+  if (!(Date.parse(since) >= Date.parse(until))) return null;
+  return ["This time range is reversed", "Its end must come after its start."];
 }
 
 /** Controls for a form. They send `input` events, after which `value` is for the address. */
@@ -26,7 +33,13 @@ export class TimeRange {
   #since = el("input", { type: "datetime-local", step: 1, "aria-label": "From" });
   #until = el("input", { type: "datetime-local", step: 1, "aria-label": "To" });
   #ends = el("span.ends", { hidden: "" }, this.#since, "to", this.#until);
-  element = el("span.time-range", this.#choice, this.#ends);
+  #ignored = el("p.ignored", { role: "status" });
+  element = el("span.time-range", this.#choice, this.#ends, this.#ignored);
+
+  constructor() {
+    // A field with only some of its parts has no value, and sends no `input` event.
+    for (const type of ["keyup", "focusout"]) this.#ends.addEventListener(type, () => this.#check());
+  }
 
   get value() {
     if (this.#choice.value !== CUSTOM) return { since: this.#choice.value, until: "" };
@@ -38,11 +51,25 @@ export class TimeRange {
       this.#choice.value = !until && (!since || Object.hasOwn(AGES, since)) ? since : CUSTOM;
     }
     this.#ends.hidden = this.#choice.value !== CUSTOM;
-    // A field that is set while it is being typed in starts over.
     const ends = moments({ since, until });
-    if (document.activeElement !== this.#since) this.#since.value = toField(ends.since);
-    if (document.activeElement !== this.#until) this.#until.value = toField(ends.until);
+    setField(this.#since, ends.since);
+    setField(this.#until, ends.until);
+    this.#check();
   }
+
+  #check() {
+    const isPartial = (field) => !this.#ends.hidden && field.validity.badInput;
+    const fields = [this.#since, this.#until];
+    for (const field of fields) field.ariaInvalid = isPartial(field) ? "true" : null;
+    const say = ({ ariaLabel }) => `“${ariaLabel}” is ignored until it has a whole date and time.`;
+    setText(this.#ignored, fields.filter(isPartial).map(say).join(" "));
+  }
+}
+
+// Setting a field throws away what has been typed in it so far.
+function setField(field, moment) {
+  const text = toField(moment);
+  if (document.activeElement !== field && (text || field.value)) field.value = text;
 }
 
 // The fields are in the browser's time zone, and name none.

@@ -19,9 +19,12 @@ export class Totals {
 
   /** `filters` is null when there is nothing to count. Unless `isNew`, they are the same as last time. */
   async refresh(filters, isNew, signal) {
+    // Until it is answered, what is shown counts another search.
+    if (isNew) this.element.ariaBusy = "true";
     const began = performance.now();
-    if (!isNew && began < this.#dueAt) return;
+    if (!this.element.ariaBusy && began < this.#dueAt) return;
     const totals = filters && (await get(["totals"], filters, signal));
+    this.element.ariaBusy = null;
     this.#dueAt = began + (performance.now() - began) * REST_PER_WORK;
     refill(this.element, totals, () => [
       totals && items(totals),
