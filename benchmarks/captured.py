@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from collector.history.conversion import Conversion
 from collector.otlp.requests import TRACES, split
+from otel_bridge.assembly.outbox_entries import lines_of
 from otel_bridge.log import ThrottledLog
 from otel_bridge.settings import GraphSettings
 from support.reference import CAPTURES
@@ -41,7 +42,7 @@ def _is_whole(trace: list[Captured]) -> bool:
         return False
     with Conversion(GraphSettings(), ThrottledLog()) as conversion:
         conversion.add(split(TRACES, _request(trace)))
-        return b"".join(conversion.record_lines()).count(b'{"kind":"step",') == len(trace)
+        return b"".join(map(lines_of, conversion.entries())).count(b'{"kind":"step",') == len(trace)
 
 
 def _endless(traces: list[list[Captured]]) -> Iterator[Captured]:

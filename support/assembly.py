@@ -29,7 +29,7 @@ def converted(*batches, **settings):
         for batch in batches:
             for parsed in [split(TRACES, batch)] if isinstance(batch, bytes) else requests(batch):
                 conversion.add(parsed)
-        return b"".join(conversion.record_lines())
+        return b"".join(map(lines_of, conversion.entries()))
 
 
 def graph_of(*items, **settings):

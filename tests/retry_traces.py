@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from collector.history.conversion import Conversion
 from collector.otlp.requests import TRACES, split
+from otel_bridge.assembly.outbox_entries import lines_of
 from otel_bridge.log import ThrottledLog
 from otel_bridge.settings import GraphSettings
 from support.otlp import request, span
@@ -78,7 +79,9 @@ def random_spans(seed, traces=40, apart_ms=97_000, lost=1):
 def records_of(spans):
     with Conversion(GraphSettings(), ThrottledLog()) as conversion:
         conversion.add(split(TRACES, request(*spans)))
-        return [json.loads(line) for lines in conversion.record_lines() for line in lines.splitlines()]
+        return [
+            json.loads(line) for lines in map(lines_of, conversion.entries()) for line in lines.splitlines()
+        ]
 
 
 def counted(http, **query):

@@ -94,3 +94,8 @@ def test_every_setting_is_documented():
         *(group for command in COMMANDS.values() for group in command.SETTINGS),
     }
     assert [field.name for field in fields(*groups) if f"`{field.name}`" not in page] == []
+
+
+def test_why_says_that_saved_records_cannot_explain(tmp_path):
+    (tmp_path / "records").write_bytes(converted([span(1)]))
+    assert b"saved records do not say why" in run("show", "--why", tmp_path / "records").stderr

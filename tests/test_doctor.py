@@ -120,3 +120,11 @@ def test_a_record_that_is_only_counted_is_found(doctor, backend):
     assert (failed, "rejected the step-open" in said) == (["record", "probe"], True)
     backend.fault = lambda *_: Answer(200, b'{"rejected": 2}')
     assert "it rejected 2, and did not say which" in doctor(backend.url)[1]
+
+
+def test_a_file_is_checked_for_writing_and_gets_no_probe(files):
+    file = files.folder / "records.jsonl"
+    done = files.run("doctor", flags=["--endpoint", f"file:{file}"])
+    assert (done.status, b"can be written" in done.out, file.read_bytes()) == (0, True, b"")
+    done = files.run("doctor", flags=["--endpoint", f"file:{files.folder}/absent/records.jsonl"])
+    assert (done.status, b"No such file" in done.out) == (1, True)

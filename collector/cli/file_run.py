@@ -92,6 +92,10 @@ class FileRun:
                 "saved records are passed on unchanged: no filter or redaction applies to them, "
                 "nor since, until or service"
             )
+        if self._saved_records and self._explains:
+            logger.warning(
+                "saved records do not say why a call was no retry: give --why the spans themselves"
+            )
 
     def _walk_stores(self, of_files: Conversion, take: Take, checkpoint: Checkpoint | None) -> Walk:
         totals, shown, logged_at = self._progress.totals, 0.0, time.monotonic()

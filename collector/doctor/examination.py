@@ -27,9 +27,18 @@ class Finding(NamedTuple):
 
 def examine(backend: Backend, settings: DeliverySettings) -> Iterator[Finding]:
     try:
-        yield from _findings(backend, settings)
+        yield from _findings_of_file(backend) if backend.file else _findings(backend, settings)
     except Unanswered as failure:
         yield _diagnosis(failure, settings)
+
+
+def _findings_of_file(backend: Backend) -> Iterator[Finding]:
+    """It gets no probe, which a report on the file would count."""
+    try:
+        backend.post(b"", 0)
+        yield Finding(OK, "file", f"{backend.file} can be written")
+    except Unanswered as failure:
+        yield Finding(FAILED, "file", f"{backend.file}: {failure}")
 
 
 def _findings(backend: Backend, settings: DeliverySettings) -> Iterator[Finding]:

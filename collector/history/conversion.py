@@ -15,7 +15,7 @@ from collector.storage.settings import StoreSettings
 from collector.storage.spool import Spool
 from collector.storage.store import Store
 from collector.storage.traces import StoredTrace, TraceRow, Traces
-from otel_bridge.assembly.outbox_entries import OutboxEntry, lines_of
+from otel_bridge.assembly.outbox_entries import OutboxEntry
 from otel_bridge.counters import CounterGroup, Counters, RecordCounters
 from otel_bridge.log import ThrottledLog, logger
 from otel_bridge.settings import GraphSettings, WaitSettings
@@ -89,9 +89,6 @@ class Conversion:
             yield ready.copy()
             ready.clear()
         yield from records.entries(self.saved_records)
-
-    def record_lines(self) -> Iterator[bytes]:
-        return map(lines_of, self.entries())
 
     def flush(self) -> Counters:
         """Stores all that was added, and returns the counters so far."""
