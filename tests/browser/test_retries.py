@@ -206,6 +206,7 @@ def test_hidden_retries_and_pending_steps_are_shown(visit, page, served, links, 
     visit()
     expect(figure("Hidden retries")).to_have_text("3")
     expect(links).to_have_text(["put"])
+    expect(page.locator("td[data-heading='Time wasted']")).to_have_text("Unknown")
     expect(page.get_by_text("No retries")).to_have_count(0)
     for attempt in range(2):
         failure = records.failed(trace=records.trace_id(1), attempt=attempt, started_us=50 * attempt)

@@ -51,7 +51,7 @@ export function operationTable(operations, place) {
   const any = (key) => costly.some((row) => row[key]);
   const columns = [
     ["Operation", "subject", link],
-    ["Service", "aside", (row) => row.service],
+    ["Service", "of-service", (row) => row.service],
     figure("Steps", "steps", ".minor"),
     figure("Attempts", "attempts", ".minor"),
     figure("Retried", "retried"),
@@ -76,7 +76,7 @@ export function graphTable(graphs, counts, { sort }) {
     .map((graph) => ({ ...graph, unpriced_tokens: counts.unpriced_tokens }));
   const columns = [
     ["Graph", "subject", link],
-    ["Service", "aside", (graph) => graph.service],
+    ["Service", "of-service", (graph) => graph.service],
     ["Started", "when", time],
     ...wasted(rows, sort),
   ];
@@ -87,7 +87,12 @@ export function graphTable(graphs, counts, { sort }) {
 
 /** Time, and any other measure that the rows have or are ranked by. That one comes last, with a meter. */
 function wasted(rows, sort = "") {
-  const text = ({ key, format }) => (key === "wasted_usd" ? moneyWasted : (row) => format(row[key]));
+  const text =
+    ({ key, format }) =>
+    (row) => {
+      if (row.hidden_retries && !row.retried && !row.wasted_tokens) return "Unknown";
+      return key === "wasted_usd" ? moneyWasted(row) : format(row[key]);
+    };
   const ranking = WASTE.get(sort);
   const most = rows.reduce((greatest, row) => Math.max(greatest, row[ranking.key]), 0);
   const metered = (row) => {
