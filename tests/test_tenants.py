@@ -275,6 +275,9 @@ def test_doctor_checks_every_tenants_backend(site):
     assert (status, said.index("tenant pay") < said.index("401") < said.index("tenant ml")) == (1, True)
     assert all(backend.posts for backend in site.backends.values())
     assert site.run("doctor", "--tenant", "ml")[0] == 0
+    site.config.write_text(site.config.read_text() + '\nreceiver_token_file = "absent"\n')
+    status, said = site.run("doctor", "--tenant", "ml")
+    assert (status, "absent" in said) == (2, True)
 
 
 @pytest.mark.parametrize(

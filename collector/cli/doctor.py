@@ -16,10 +16,11 @@ SETTINGS = (DeliverySettings, TenantChoice)
 def run(given: Given) -> int:
     tenants, has_failed = given.chosen_tenants(), False
     options = {name: each.options for name, each in tenants.items()}
-    if len(tenants) > 1:
-        Tokens({name: each.settings(ReceiverSettings) for name, each in tenants.items()})
-        require_own_topics({name: each.settings(KafkaSettings) for name, each in tenants.items()})
-        if not options[TOP].delivery.endpoint:
+    if len(everyone := given.tenants()) > 1:
+        # Any tenant's mistake here would keep the whole collector from starting.
+        Tokens({name: each.settings(ReceiverSettings) for name, each in everyone.items()})
+        require_own_topics({name: each.settings(KafkaSettings) for name, each in everyone.items()})
+        if TOP in options and not options[TOP].delivery.endpoint:
             del options[TOP]  # The collector runs the local server for it.
     for name, backend in backends_of(options).items():
         if len(tenants) > 1:

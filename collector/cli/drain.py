@@ -59,7 +59,9 @@ def run(given: Given) -> int:
         pipelines = open_pipelines(directories, options, backends_of(options), workers, running)
         for_each(pipelines, empty)
     if left:
-        raise BridgeError(f"not drained: there is data, and no endpoint, for {', '.join(left)}")
+        raise BridgeError(
+            f"not drained: there is data, and no endpoint, for {', '.join(left)}: configure one"
+        )
     return 0
 
 

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from otel_bridge.configuration import size
 from support import chart
 from support.backend import Answer, RecordingBackend
 from support.go_collector import GoCollector, needs_go_collector
@@ -138,3 +139,23 @@ def test_tenants_share_the_volume():
         "template", chart.NAME, chart.CHART, settings={"tenants": {"a": {"max_disk": "8GiB"}}}
     )
     assert "leave nothing of volume.maxDisk" in outcome.stderr
+
+
+def test_a_tenants_share_may_be_written_as_kubernetes_does():
+    objects = chart.render(settings={"tenants": {"a": {"max_disk": "2Gi"}}})
+    settings = tomllib.loads(objects["ConfigMap", chart.NAME]["data"]["settings.toml"])
+    assert size(settings["tenants"]["a"]["max_disk"]) == 2 << 30
+
+
+def test_a_token_of_two_tenants_leads_to_neither(backends, tmp_path):
+    values = values_for(backends)
+    values["secrets"]["tenants"]["ml.v2"] = {"receiverToken": "pay-senders"}
+    outcome = chart.helm("template", chart.NAME, chart.CHART, **values)
+    assert "ml.v2 and pay have the same receiverToken" in outcome.stderr
+
+    values["secrets"]["tenants"]["ml.v2"] = {"receiverToken": "pay-senders-copy"}
+    with Cluster(tmp_path, backends[""].url, **values) as cluster:
+        cluster.route(token_variables(chart.render(**values)))
+        token = {"Authorization": f"Bearer {PAY_TOKEN}"}
+        assert not cluster.router.post(request(span(1)), headers=token).is_success
+        assert cluster.router.post(request(span(1))).is_success

@@ -11,7 +11,8 @@
 {{- $_ := set $own "api_key_file" (printf "/etc/tenant-keys/%s/api-key" $name) }}
 {{- end }}
 {{- if $own.max_disk }}
-{{- $left = sub $left (include "otel-bridge.bytes" $own.max_disk) }}
+{{- $_ := set $own "max_disk" (include "otel-bridge.bytes" $own.max_disk) }}
+{{- $left = sub $left $own.max_disk }}
 {{- else }}
 {{- $sharers = add1 $sharers }}
 {{- end }}
@@ -42,17 +43,24 @@ Tokens are compared as attributes, because a statement that fails is logged.
 */}}
 {{- define "otel-bridge.routerTenants" -}}
 {{- $tokens := dict }}
+{{- $owners := dict }}
 {{- range $name, $own := .Values.secrets.tenants }}
-{{- if $own.receiverToken }}{{ $_ := set $tokens $name (include "otel-bridge.tenantId" $name) }}{{ end }}
+{{- with $own.receiverToken }}
+{{- if hasKey $owners . }}{{ fail (printf "%s and %s have the same receiverToken" (get $owners .) $name) }}{{ end }}
+{{- $_ := set $owners . $name }}
+{{- $_ = set $tokens $name (include "otel-bridge.tenantId" $name) }}
+{{- end }}
 {{- end }}
 {{- $tenant := `resource.attributes["otel_bridge.tenant"]` }}
 {{- $shown := `resource.attributes["otel_bridge.token"]` }}
 {{- $statements := list `delete_matching_keys(resource.attributes, "^otel_bridge[.](tenant|topic)$")` }}
 {{- range $name, $id := $tokens }}
-{{- $statements = append $statements (printf `set(%s, %q) where %s == Trim(resource.attributes["otel_bridge.token.%s"], "\r\n ")` $tenant $name $shown $id) }}
+{{- $isOwn := printf `%s == Trim(resource.attributes["otel_bridge.token.%s"], "\r\n ")` $shown $id }}
+{{- $statements = append $statements (printf `set(%s, ParseJSON(resource.cache["two tenants have this token"])) where %s != nil and %s` $tenant $tenant $isOwn) }}
+{{- $statements = append $statements (printf `set(%s, %q) where %s` $tenant $name $isOwn) }}
 {{- end }}
 {{- if $tokens }}
-{{- /* This fails the request: a mistyped token must not lead to the top level's backend. */}}
+{{- /* Like the first, this fails the request: a mistyped token must not lead to another's backend. */}}
 {{- $statements = append $statements (printf `set(%s, ParseJSON(resource.cache["the token is no tenant's"])) where %s != nil and %s == nil` $tenant $shown $tenant) }}
 {{- end }}
 {{- range $name := keys .Values.settings.tenants | sortAlpha }}
