@@ -299,3 +299,24 @@ def test_no_signal_leaves_the_scratch_store_behind(tmp_path, number):
         process.send_signal(number)
         assert process.wait(60) == (143 if number == signal.SIGTERM else -number)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_hole_of_zero_bytes_is_a_fault_wherever_it_is(files):
+    (folder := files.folder / "exports").mkdir()
+    whole, line = LINES.encode(), len(as_lines(THREE[0]).encode())
+    (folder / "sound.json").write_bytes(whole)
+    # A hole as long as a line leaves valid JSON whenever it begins inside a string.
+    for start in range(0, line, 11):
+        (folder / "holed.json").write_bytes(whole[:start] + bytes(line) + whole[start + line :])
+        outcome = files.convert(flags=[folder])
+        assert (outcome.status, "holed.json" in outcome.err) == (1, True), start
+
+
+@pytest.mark.parametrize(("cut", "names"), [(2, NAMES), (20, NAMES[:2])])
+def test_the_whole_items_of_a_list_that_is_cut_short_are_read(files, cut, names):
+    spans = [
+        {"traceId": TRACE_ID, "id": f"{n:016x}", "name": name, "timestamp": n, "duration": 1}
+        for n, name in enumerate(NAMES, 1)
+    ]
+    outcome = files.convert(json.dumps([spans])[:-cut])
+    assert (outcome.status, outcome.names, "the file ends inside" in outcome.err) == (1, names, True)

@@ -12,6 +12,10 @@ from collector.history.formats import refused
 _CHUNK = 1 << 16
 # Parsed JSON takes about 15 times the memory of its text, so a list longer than this is not parsed whole.
 _LONG = 2 << 20
+# Each list that is entered is parsed once more.
+_DEEPEST_LIST = 8
+# What a crash or a bad disk leaves in place of data.
+HOLE = "\0" * 16
 _LIST_KEYS = ("data", "batches", "resourceSpans", "resource_spans", "resourceLogs", "resource_logs")
 # Excludes an empty list: `_leave_list` writes one, and entering that would loop for ever.
 _LIST_OPENING = re.compile(rf'(?:\{{\s*"({"|".join(_LIST_KEYS)})"\s*:\s*)?\[(?!\])')
@@ -134,6 +138,9 @@ class Documents:
             except json.JSONDecodeError as error:
                 self._recover(error)
             else:
+                # A hole that begins and ends inside strings leaves JSON that parses.
+                if self._text.find(HOLE, self._at, end) >= 0:
+                    raise ValueError("damaged JSON: a part of it is overwritten with zero bytes")
                 self._move_to(end)
                 return value
 
@@ -146,14 +153,21 @@ class Documents:
         is_at_end = error.pos == len(self._text) or error.msg.startswith("Unterminated")
         if not is_at_end and error.pos < len(self._text) - _LONGEST_TOKEN:
             raise ValueError(damage)
-        if held > _LONG and (opening := _LIST_OPENING.match(self._text, self._at)):
-            self._lists.append(opening[1])
-            self._move_to(opening.end())
-            raise _LongList
+        if held > _LONG:
+            self._enter_list()
         if held > MAX_DOCUMENT:
             raise ValueError(f"one JSON value is over {MAX_DOCUMENT >> 20} MiB: split it into lines")
         if not self._extend():
+            is_last = is_at_end and not _OPENING.search(self._text, self._at + 1)
+            if is_last and _TRACE_DATA.search(self._text, self._at):
+                self._enter_list()  # Its whole items can still be read.
             raise ValueError("damaged JSON: the file ends inside this document" if is_at_end else damage)
+
+    def _enter_list(self) -> None:
+        if len(self._lists) < _DEEPEST_LIST and (opening := _LIST_OPENING.match(self._text, self._at)):
+            self._lists.append(opening[1])
+            self._move_to(opening.end())
+            raise _LongList
 
     def _leave_list(self) -> None:
         self._at += 1

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from collector.history import frames
 from collector.history.conversion import Conversion
-from collector.history.documents import Document, Documents, in_message
+from collector.history.documents import HOLE, Document, Documents, in_message
 from collector.history.files import Content, InputFile, decompressed, opened
 from collector.history.formats import (
     console,
@@ -126,6 +126,9 @@ class _Reader:
         encoding = json.detect_encoding(head)
         if _ARCHIVE.match(head):
             self._refuse("", "an archive: unpack it first")
+        elif head.startswith(HOLE.encode()):
+            self.fault("", "it is damaged: its start is overwritten with zero bytes")
+            self._read_text(Documents(stream, "utf-8"), "utf-8")
         elif frames.is_length_prefixed(head):
             self._read_frames(frames.length_prefixed(stream))
         elif frames.is_bare_protobuf(head):
