@@ -18,6 +18,7 @@ def tracer(tmp_path):
     provider.add_span_processor(ExecutionGraphProcessor(endpoint=f"file:{tmp_path}/graphs.jsonl"))
     yield provider.get_tracer("tests")
     provider.shutdown()
+    # This is the `otel-bridge` command, whether or not it is on the path.
     subprocess.run([sys.executable, "-m", "collector", "report", tmp_path, "--fail-on", "storm"], check=True)
 
 

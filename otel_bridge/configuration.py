@@ -7,12 +7,14 @@ import re
 import tomllib
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from otel_bridge.errors import SettingError
 
 Group = TypeVar("Group")
 Parser = Callable[[Any], Any]
+# Attribute keys hold no commas, so a list of them may also be written with commas.
+Many = bool | Literal["keys"]
 
 ENVIRONMENT_PREFIX = "OTEL_BRIDGE_"
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -23,7 +25,7 @@ _BYTES = {"": 1, "b": 1} | {
 }
 
 
-def setting(default: Any, parse: Parser, help: str, *, many: bool = False, secret: bool = False) -> Any:
+def setting(default: Any, parse: Parser, help: str, *, many: Many = False, secret: bool = False) -> Any:
     """A dataclass field. `default` is written as a user would write it; `many` makes a tuple."""
     value = None if default is None else _parsed(default, parse, many)
     about = {"parse": parse, "help": help, "many": many, "secret": secret, "written": default}
@@ -75,12 +77,14 @@ def read_config(path: str | os.PathLike[str] | None, known: Collection[str] | No
     return config
 
 
-def _parsed(written: Any, parse: Parser, many: bool) -> Any:
+def _parsed(written: Any, parse: Parser, many: Many) -> Any:
     if not many:
         return parse(written)
     if isinstance(written, str):
         # Commas occur in patterns and header values, so a list in a variable is a TOML array.
         written = tomllib.loads(f"items = {written}")["items"] if _is_array(written) else [written]
+    if many == "keys":
+        written = [key.strip() for item in written for key in re.split(r",(?![^\[]*\])", text(item))]
     return tuple(map(parse, written.items() if isinstance(written, Mapping) else written))
 
 

@@ -77,18 +77,20 @@ class GraphSettings:
     retry_rules: tuple[RetryRule, ...] = setting(
         (), retry_rule, "say which spans retry, as name=GLOB,retryable=false", many=True
     )
-    retry_counters: tuple[str, ...] = setting((), text, "an attribute that counts attempts", many=True)
+    retry_counters: tuple[str, ...] = setting((), text, "an attribute that counts attempts", many="keys")
     retry_ignore_keys: Patterns = setting(
-        (), glob, "do not compare attributes that match this glob when looking for retries", many=True
+        (), glob, "do not compare attributes that match this glob when looking for retries", many="keys"
     )
     status_rules: tuple[StatusRule, ...] = setting(
         (), status_rule, "say which spans failed, as name=GLOB,status=ok or status=error", many=True
     )
-    input_keys: tuple[str, ...] = setting((), text, "an attribute that holds a span's input", many=True)
-    output_keys: tuple[str, ...] = setting((), text, "an attribute that holds a span's output", many=True)
+    input_keys: tuple[str, ...] = setting((), text, "an attribute that holds a span's input", many="keys")
+    output_keys: tuple[str, ...] = setting((), text, "an attribute that holds a span's output", many="keys")
     capture_content: bool = setting(True, switch, "false keeps only structure, timing and status")
     redact_defaults: bool = setting(True, switch, "redact passwords, keys, tokens and cookies")
-    redact_keys: Patterns = setting((), caseless_glob, "redact values whose key matches this glob", many=True)
+    redact_keys: Patterns = setting(
+        (), caseless_glob, "redact values whose key matches this glob", many="keys"
+    )
     redact_patterns: Patterns = setting((), expression, "redact text that matches this regex", many=True)
     filter_names: Patterns = setting((), glob, "leave out spans whose name matches this glob", many=True)
     filter_scopes: Patterns = setting((), glob, "leave out spans whose scope matches this glob", many=True)

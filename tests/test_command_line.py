@@ -6,7 +6,7 @@ from collector.cli import COMMANDS, main
 from collector.cli.flags import parse
 from collector.cli.logs import LogSettings
 from otel_bridge.configuration import fields
-from otel_bridge.settings import GraphSettings, ProcessSettings, WaitSettings
+from otel_bridge.settings import DeliverySettings, GraphSettings, ProcessSettings, WaitSettings
 from support.assembly import converted
 from support.otlp import log, request, span
 from support.program import ANY_PORTS, REPOSITORY, run
@@ -99,3 +99,18 @@ def test_every_setting_is_documented():
 def test_why_says_that_saved_records_cannot_explain(tmp_path):
     (tmp_path / "records").write_bytes(converted([span(1)]))
     assert b"saved records do not say why" in run("show", "--why", tmp_path / "records").stderr
+
+
+def test_commas_divide_attribute_keys(tmp_path):
+    attributes = {"customer.email": "first", "order.id": "second", "cart": "third"}
+    (tmp_path / "spans").write_bytes(request(span(1, attributes=attributes)))
+    sent = run("convert", tmp_path / "spans", OTEL_BRIDGE_REDACT_KEYS="customer.email, order.[i,x]d").stdout
+    assert [word.encode() in sent for word in attributes.values()] == [False, False, True]
+
+
+def test_a_settings_words_may_be_in_any_case():
+    _, given = parse(
+        COMMANDS, ["collect", "--compression", "GZip", "--log-level", "DEBUG", "--ids", "Derived"]
+    )
+    words = given.settings(DeliverySettings).compression, given.settings(LogSettings).log_level
+    assert (*words, given.settings(GraphSettings).ids) == ("gzip", "debug", "derived")

@@ -123,8 +123,8 @@ def test_a_record_that_is_only_counted_is_found(doctor, backend):
 
 
 def test_a_file_is_checked_for_writing_and_gets_no_probe(files):
-    file = files.folder / "records.jsonl"
+    file = files.folder / "new folder" / "records.jsonl"
     done = files.run("doctor", flags=["--endpoint", f"file:{file}"])
     assert (done.status, b"can be written" in done.out, file.read_bytes()) == (0, True, b"")
-    done = files.run("doctor", flags=["--endpoint", f"file:{files.folder}/absent/records.jsonl"])
-    assert (done.status, b"No such file" in done.out) == (1, True)
+    done = files.run("doctor", flags=["--endpoint", f"file:{files.folder}"])
+    assert (done.status, b"Is a directory" in done.out) == (1, True)

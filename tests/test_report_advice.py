@@ -126,6 +126,18 @@ def test_only_a_clear_rise_for_each_step_fails_the_gate(files, after, status, sa
     assert (outcome.status, said in outcome.out.decode()) == (status, True)
 
 
+def test_a_mock_on_another_port_is_the_same_operation(files):
+    def against(*ports, outcomes=("Busy", None)):
+        calls = ({"http.request.method": "GET", "url.full": f"http://127.0.0.1:{port}/a"} for port in ports)
+        return [Trace(n).retry("GET", outcomes, attributes=call) for n, call in enumerate(calls, 1)]
+
+    before = report(files, against(4001, 4002))
+    assert [row["name"] for row in before["operations"] if row["retried"]][:1] == ["GET 127.0.0.1:4001/a"]
+    flags = "--baseline", files.write("before.json", json.dumps(before)), "--fail-on", "regression"
+    assert files.run("report", body(against(5001, 5002, 5003)), flags=flags).status == 0
+    assert files.run("report", body(against(5001, outcomes=FAILS)), flags=flags).status == 3
+
+
 @pytest.mark.parametrize(
     ("kind", "status"), [("storm", 3), ("no_backoff", 0), ("regression", 2), ("rain", 2)]
 )

@@ -2,17 +2,21 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
 from otel_bridge.errors import SettingError
 
 _LEAST_RATIO, _LEAST_DEVIATIONS = 1.25, 2
 # So many more retries a step need no statistics, as in a test that makes one call.
 _PLAIN_RISE = 0.5
+# A test's mock server gets another port in each run.
+_LOCAL_PORT = re.compile(r"( (?:localhost|127[.0-9]+|\[?::1\]?)):\d+")
 
 
 class _Row(msgspec.Struct):
@@ -41,11 +45,20 @@ def read_baseline(file: Path) -> Baseline:
         raise SettingError(f"the baseline {file} is not the output of report --json: {error}") from None
 
 
+def _by_operation(report: Baseline) -> dict[tuple[str | None, str], _Row]:
+    rows: dict[tuple[str | None, str], _Row] = {}
+    for row in (row for row in report.operations if row.steps > 0):
+        key = row.service, _LOCAL_PORT.sub(r"\1", row.name)
+        counts = zip(astuple(row)[2:], astuple(rows.get(key, _Row(*key, 0, 0, 0, 0, 0)))[2:], strict=True)
+        rows[key] = _Row(*key, *map(sum, counts))
+    return rows
+
+
 def changes(baseline: Baseline, report: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    earlier = {(row.service, row.name): row for row in baseline.operations if row.steps > 0}
-    for now in (row for row in msgspec.convert(report, Baseline).operations if row.steps):
+    earlier = _by_operation(baseline)
+    for key, now in _by_operation(msgspec.convert(report, Baseline)).items():
         # A new operation is compared with one that wasted nothing.
-        before = earlier.get((now.service, now.name)) or _Row(None, "", now.steps, now.steps, 0, 0, 0)
+        before = earlier.get(key) or _Row(None, "", now.steps, now.steps, 0, 0, 0)
         tokens = (
             max(row.input_tokens + row.output_tokens, 0) / max(row.attempts, 1) for row in (before, now)
         )

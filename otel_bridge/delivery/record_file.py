@@ -16,6 +16,7 @@ def private(name: str, flags: int) -> int:
 
 def append(path: str | Path, lines: bytes) -> None:
     """Returns once they are on disk. If it raises, none of them is in the file."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
     with open(path, "a+b", buffering=0, opener=private) as file:
         if sys.platform != "win32":
             fcntl.flock(file, fcntl.LOCK_EX)
