@@ -146,8 +146,10 @@ def test_the_local_server_reads_back_the_graph(case, together, served):
     for batch in [records] if together else [[record] for record in records]:
         served.send(*batch)
     graph = served.graph(records[0]["trace_id"])
-    # These two follow from the server's state and clock, not from the records.
+    # These three follow from the server's state and clock, not from the records.
     del graph["revision"]
+    elapsed = graph.pop("elapsed_us")
+    assert elapsed >= (graph["duration_us"] or 0) if graph["in_flight"] else elapsed == graph["duration_us"]
     assert graph.pop("last_record_at") == "2027-01-15T08:00:00.000Z"
     assert as_text(graph) == as_text(json.loads((case / "graph.json").read_bytes()))
 
