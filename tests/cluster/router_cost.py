@@ -42,8 +42,11 @@ def router_microseconds(bodies, spans, directory):
         running.callback(server.stop, 0)
         queues = [f"127.0.0.1:{running.enter_context(held_port())}" for _ in addresses]
         config = chart.router_config(addresses, queues, replicas=_REPLICAS)
+        # With so many listeners, it leaves some of their addresses out of its log.
+        listener = config["receivers"]["otlp"]["protocols"]["grpc"]
+        listener["endpoint"] = f"127.0.0.1:{running.enter_context(held_port())}"
         router = running.enter_context(GoCollector(config, directory))
-        channel = running.enter_context(grpc.insecure_channel(router.grpc_address))
+        channel = running.enter_context(grpc.insecure_channel(listener["endpoint"]))
         process = psutil.Process(router.process.pid)
         before = sum(process.cpu_times()[:2])
         for body in bodies * _REPEATS:
