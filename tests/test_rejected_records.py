@@ -104,7 +104,8 @@ def test_a_kill_beside_a_running_collector_loses_nothing(bench, backend, resend)
     assert [len(graph.steps) for graph in backend.graphs().values()] == [1, 1]
 
 
-def test_older_files_are_taken_and_a_torn_line_spoils_no_other(bench, backend, resend, tmp_path):
+def test_older_files_are_taken_and_a_torn_line_spoils_no_other(bench, backend, resend, tmp_path, monkeypatch):
+    monkeypatch.setenv("OTEL_BRIDGE_MAX_IN_FLIGHT", "1")  # Otherwise two graphs may arrive in either order.
     older, newer = ({"kind": "trace-close", "trace_id": digit * 32} for digit in "ab")
     (directory := tmp_path / "data").mkdir()
     (directory / "rejected.1.jsonl").write_text(line_of(older) + line_of(None))
