@@ -1,6 +1,7 @@
 import json
 import logging
 import math
+import sys
 import textwrap
 
 import pytest
@@ -185,6 +186,8 @@ def test_a_variable_selects_the_exporter_with_no_code(backend):
     "processor", ["SimpleSpanProcessor(ExecutionGraphExporter())", "ExecutionGraphProcessor()"]
 )
 def test_after_a_fork_each_process_sends_its_own_spans(backend, fork, processor):
+    if fork != "os.fork" and sys.version_info >= (3, 13):
+        pytest.skip("a known limit: with no hooks, the child can hang in this Python's locks")
     code = f"""
         from opentelemetry.trace import set_span_in_context
         provider.add_span_processor(processor := {processor})
